@@ -1,0 +1,60 @@
+"""Reads a chapter's source, a jupytext percent file, as the learner's notebook or as the solutions."""
+
+import re
+from pathlib import Path
+
+import jupytext
+from nbformat import NotebookNode, v4
+
+ROOT = Path(__file__).resolve().parent.parent
+CHAPTERS = sorted((ROOT / "tools" / "chapters").glob("[0-9][0-9]_*.py"))
+
+_BLOCK = re.compile(r"^( *)### BEGIN SOLUTION *\n(.*?)\n *### END SOLUTION *$", re.MULTILINE | re.DOTALL)
+_LINE = re.compile(r"^(.+? = )(.+?) +### SOLUTION *$", re.MULTILINE)
+_MARKER = re.compile(r"^.*#+ *(BEGIN |END )?SOLUTION.*$", re.MULTILINE)
+_RELATIVE_LINK = re.compile(r"(?<=\]\()(?![a-z]+:|[#/])[^()\s]+\.\w+(#[^()\s]*)?(?=\))")
+_CHAPTER_LINK = re.compile(r"\d\d_\w+\.ipynb")
+
+
+class ChapterError(Exception):
+    """A chapter cannot be built; the message says why."""
+
+
+def read_chapter(source: Path, *, solved: bool) -> list[NotebookNode]:
+    """The chapter's cells, with its solutions filled in or replaced by `...`."""
+    cells = []
+    for number, cell in enumerate(jupytext.read(source, fmt="py:percent").cells):
+        metadata = {"tags": cell.metadata.tags} if "tags" in cell.metadata else {}
+        if cell.cell_type == "code":
+            make, text = v4.new_code_cell, _code(cell.source, solved, source)
+        else:
+            make, text = v4.new_markdown_cell, _from_solutions(cell.source) if solved else cell.source
+        cells.append(make(text, id=f"cell-{number}", metadata=metadata))
+    if not cells or cells[0].cell_type != "markdown" or not cells[0].source.startswith("# "):
+        raise ChapterError(f"{source.name} must begin with a Markdown cell whose first line is '# Title'.")
+    if solved:
+        title, _, rest = cells[0].source.partition("\n")
+        note = f"> **Solutions.** Every exercise is solved here. [Try them first](../{source.stem}.ipynb)."
+        cells[0].source = f"{title}\n\n{note}\n\n{rest.strip()}".strip()
+    return cells
+
+
+def _code(text: str, solved: bool, source: Path) -> str:
+    with_solutions = _LINE.sub(r"\1\2", _BLOCK.sub(r"\2", text))
+    if stray := _MARKER.search(with_solutions):  # it would give the answer away
+        raise ChapterError(
+            f"{source.name}: stray marker in {stray[0].strip()!r}. Pair '### BEGIN SOLUTION' with "
+            "'### END SOLUTION' in one cell, or write 'name = value  ### SOLUTION' on one line."
+        )
+    return with_solutions if solved else _LINE.sub(r"\1...", _BLOCK.sub(r"\1...", text))
+
+
+def _from_solutions(markdown: str) -> str:
+    """Links are written from notebooks/; make them work one folder down."""
+
+    def adjust(link: re.Match[str]) -> str:
+        if _CHAPTER_LINK.match(link[0]):
+            return link[0]
+        return link[0].removeprefix("solutions/") if link[0].startswith("solutions/") else f"../{link[0]}"
+
+    return _RELATIVE_LINK.sub(adjust, markdown)
