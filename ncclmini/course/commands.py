@@ -1,0 +1,69 @@
+"""`check`, `hint` and `progress`."""
+
+from difflib import get_close_matches
+
+from ncclmini.course import catalogue, store
+from ncclmini.course.exercise import Exercise
+from ncclmini.course.verdict import judge
+from ncclmini.viz.table import Table
+
+
+def check(name: str, answer: object = ...) -> None:
+    """Try your answer to the exercise `name`, and say how it went."""
+    exercise = _find(name)
+    if exercise is None:
+        return
+    verdict = judge(exercise, answer)
+    print(verdict.text)
+    if verdict.picture is not None:
+        from IPython.display import display
+
+        display(verdict.picture)
+    if verdict.status != "not started":
+        store.record(name, verdict.status)
+
+
+def hint(name: str, number: int = 1) -> None:
+    """Give a hint for the exercise `name`. Each further one gives more away."""
+    exercise = _find(name)
+    if exercise is None:
+        return
+    count = len(exercise.hints)
+    if not isinstance(number, int) or not 1 <= number <= count:
+        print(f'The hints for this exercise are numbered 1 to {count}. Start with hint("{name}")')
+        return
+    print(f"Hint {number} of {count}: {exercise.hints[number - 1]}")
+    print(f'Next: hint("{name}", {number + 1})' if number < count else "That was the last hint.")
+
+
+def progress() -> Table:
+    """An overview of the exercises that you have passed, tried and not started, in every chapter."""
+    stored = store.load()
+    rows, passes, total = [], 0, 0
+    for chapter in catalogue.chapters():
+        names = [exercise.name for exercise in chapter.exercises]
+        passed = [name for name in names if stored.get(name) == "passed"]
+        tried = [exercise.title for exercise in chapter.exercises if stored.get(exercise.name) == "tried"]
+        untouched = len(names) - len(passed) - len(tried)
+        bar = "●" * len(passed) + "◐" * len(tried) + "○" * untouched
+        rows.append(
+            [f"{chapter.number}  {chapter.title}", bar, len(passed), len(tried), untouched, ", ".join(tried)]
+        )
+        passes, total = passes + len(passed), total + len(names)
+    headers = ["Chapter", "", "● Passed", "◐ Tried", "○ Not started", "To come back to"]
+    return Table(headers, rows, f"You have passed {passes} of {total} exercises.")
+
+
+def _find(name: object) -> Exercise | None:
+    """The exercise called `name`; or None, after saying what might have been meant."""
+    chapters = catalogue.chapters()
+    exercises = {exercise.name: exercise for chapter in chapters for exercise in chapter.exercises}
+    if not isinstance(name, str):
+        print('The name of the exercise comes first, in quotes: check("name", answer) or hint("name").')
+        return None
+    if name not in exercises:
+        near = " or ".join(f'"{match}"' for match in get_close_matches(name.lower(), exercises))
+        advice = f"Did you mean {near}?" if near else "Its name is in the last line of the exercise's cell."
+        problems = [chapter.problem for chapter in chapters if chapter.problem]
+        print(f'There is no exercise called "{name}". {advice}', *problems, sep="\n")
+    return exercises.get(name)

@@ -1,0 +1,87 @@
+"""The progress file: {"version": 1, "exercises": {name: "tried" or "passed"}}.
+
+Trouble with it is reported on stderr, so that what a check prints never depends on it.
+"""
+
+import itertools
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+VERSION = 1
+
+
+class _Unusable(Exception):
+    """The file has to be left as it is."""
+
+
+def load() -> dict[str, Any]:
+    """The status of each exercise that has been tried."""
+    try:
+        with _locked() as path:
+            return dict(_read(path)["exercises"])
+    except (OSError, _Unusable) as error:
+        print(f"Your progress could not be read: {error}", file=sys.stderr)
+        return {}
+
+
+def record(name: str, status: str) -> None:
+    """Merge one result into the file. A pass stays a pass."""
+    try:
+        with _locked() as path:
+            content = _read(path)
+            if content["exercises"].get(name) not in ("passed", status):
+                content["exercises"][name] = status
+                _write(path, content)
+    except (OSError, _Unusable) as error:
+        print(f"Your progress was not saved: {error}", file=sys.stderr)
+
+
+@contextmanager
+def _locked() -> Iterator[Path]:
+    """The file's path, while other kernels wait their turn wherever its folder can be locked."""
+    path = Path(os.path.realpath(os.environ.get("NCCLMINI_PROGRESS") or ".ncclmini-progress.json"))
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            with suppress(ImportError, OSError):
+                import fcntl
+
+                folder = os.open(path.parent, os.O_RDONLY)
+                stack.callback(os.close, folder)
+                fcntl.flock(folder, fcntl.LOCK_EX)
+        yield path
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if path.exists():
+        if not path.is_file():
+            raise _Unusable(f"{path} is not a plain file. Set NCCLMINI_PROGRESS to another path.")
+        content: Any = None
+        with suppress(ValueError, RecursionError):
+            content = json.loads(path.read_bytes())
+        match content:
+            case {"version": int(version)} if version > VERSION:
+                raise _Unusable(f"{path} is from a newer ncclmini and is left untouched. Update ncclmini.")
+            case {"version": int(), "exercises": dict()}:
+                return dict(content)
+        _set_aside(path)
+    return {"version": VERSION, "exercises": {}}
+
+
+def _set_aside(path: Path) -> None:
+    names = (path.with_name(f"{path.name}.damaged-{number}") for number in itertools.count(1))
+    aside = path.rename(next(name for name in names if not name.exists()))
+    print(f"Your progress file was damaged. It is kept as {aside}, and a new one begins.", file=sys.stderr)
+
+
+def _write(path: Path, content: dict[str, Any]) -> None:
+    draft = path.with_name(f"{path.name}.{os.getpid()}.tmp")
+    try:
+        draft.write_text(json.dumps(content, indent=2, sort_keys=True) + "\n", encoding="utf-8")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

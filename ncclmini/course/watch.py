@@ -1,0 +1,101 @@
+"""Watches a learner's code as it runs: stops it if it never ends, or if it calls what it should replace.
+
+The budget counts lines, not seconds, so every machine gives the same verdict. One call that blocks outside
+Python, such as `time.sleep`, runs no lines and has to be interrupted by hand. This guards against slips; it
+is no security boundary.
+"""
+
+import inspect
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from ncclmini.course.exercise import Exercise
+
+
+class Stop(BaseException):
+    """Ends the learner's code. It is no Exception, so `except Exception` lets it through."""
+
+    def __init__(self, rearm: Callable[[], None]) -> None:
+        self._rearm = rearm
+
+    def __del__(self) -> None:
+        # Python drops a tracer that raises. If a bare `except:` swallows this, tracing must start again.
+        self._rearm()
+
+
+class Watch:
+    """A context in which to judge `answer`. Afterwards, `objection` says why it was stopped, if it was."""
+
+    def __init__(self, exercise: Exercise, answer: object) -> None:
+        self.objection = ""
+        self._answer = getattr(answer, "func", answer)  # look inside a functools.partial
+        self._modules = {"__main__", getattr(self._answer, "__module__", "__main__")}
+        self._forbidden = {_full_name(item) for item in exercise.forbidden}
+        self._max_lines, self._lines = exercise.max_lines, 0
+        self._outermost: FrameType | None = None  # the learner's frame that the judge called, while it runs
+        self._active = False
+
+    def __enter__(self) -> None:
+        for item in inspect.getmro(self._answer) if inspect.isclass(self._answer) else [self._answer]:
+            self._object_to(_full_name(item))
+        if self.objection:
+            raise Stop(self._rearm)
+        self._earlier_tracer, self._active = sys.gettrace(), True
+        self._caller = sys._getframe(1)
+        sys.settrace(self._on_call)
+
+    def __exit__(self, *_: object) -> None:
+        self._active = False
+        sys.settrace(self._earlier_tracer)
+
+    def is_learners(self, frame: FrameType) -> bool:
+        return frame.f_globals.get("__name__") in self._modules
+
+    def _on_call(self, frame: FrameType, _event: str, _argument: object) -> Any:
+        learners = self.is_learners(frame)
+        if self._outermost is not None:
+            self._object_to(f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}")
+            self._spend()  # a call into a library counts as one line
+        elif learners:
+            self._outermost = frame
+        return self._on_line if learners else None
+
+    def _on_line(self, frame: FrameType, event: str, _argument: object) -> Any:
+        if event == "line":
+            self._spend()
+        elif event == "return" and frame is self._outermost:
+            self._outermost = None
+        return self._on_line
+
+    def _spend(self) -> None:
+        self._lines += 1
+        if self._lines > self._max_lines and not self.objection:
+            self.objection = (
+                f"your code was still running after {self._max_lines:,} lines. Does every loop end?"
+            )
+        if self.objection:
+            self._outermost = None
+            raise Stop(self._rearm)
+
+    def _object_to(self, name: str) -> None:
+        """Object if `name` is forbidden, or lies within a forbidden module or class."""
+        for forbidden in self._forbidden:
+            if f"{name}.".startswith(f"{forbidden}.") and not self.objection:
+                self.objection = f"your answer uses {name}, which does the work for you. Write your own."
+
+    def _rearm(self) -> None:
+        if self._active:
+            frame: FrameType | None = sys._getframe()
+            while frame is not None and frame is not self._caller:
+                if self.is_learners(frame):
+                    frame.f_trace = self._on_line
+                frame = frame.f_back
+            sys.settrace(self._on_call)
+
+
+def _full_name(item: object) -> str:
+    if inspect.ismodule(item):
+        return item.__name__
+    return f"{getattr(item, '__module__', '')}.{getattr(item, '__qualname__', '')}"

@@ -1,0 +1,235 @@
+"""Line and bar charts as Pictures.
+
+Matplotlib is imported on first use. Plain tick labels, no minor ticks and a layout worked out here, not by
+Matplotlib, keep a chart quick enough to follow a slider.
+"""
+
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ncclmini.errors import InvalidArgument, unknown_name
+from ncclmini.viz.axis import Axis
+from ncclmini.viz.palette import CARD, FAINT, INK, MUTED, PROTOCOL_COLOURS, RULE, rank_colour
+from ncclmini.viz.svg import Picture, text_width
+
+_WIDTH = 720
+_RIGHT = 36
+_BOTTOM = 56
+_KINDS: dict[str, dict[str, Any]] = {
+    "formula": {"linestyle": "-"},
+    "dashed": {"linestyle": "--"},
+    "simulated": {"linestyle": "", "marker": "o", "markersize": 8, "markeredgecolor": CARD, "zorder": 3},
+    "measured": {
+        "linestyle": "",
+        "marker": "D",
+        "markersize": 7,
+        "fillstyle": "none",
+        "mew": 1.6,
+        "zorder": 4,
+    },
+}
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "ncclmini",  # the same ids on every run
+    "font.size": 13,
+    "font.sans-serif": ["DejaVu Sans", "Verdana"],
+    "text.parse_math": False,
+    "text.color": INK,
+    "axes.labelcolor": INK,
+    "axes.labelpad": 8,
+    "axes.edgecolor": RULE,
+    "axes.axisbelow": True,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "grid.color": FAINT,
+    "grid.linewidth": 1,
+    "lines.linewidth": 2.2,
+    **{f"{axis}tick.color": RULE for axis in "xy"},
+    **{f"{axis}tick.labelcolor": MUTED for axis in "xy"},
+    **{f"{axis}tick.labelsize": 12 for axis in "xy"},
+}
+_BACKING = {"facecolor": CARD, "edgecolor": "none", "alpha": 0.85, "pad": 1.5}
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One series. `kind` is "formula" or "dashed" (lines), "simulated" (dots) or "measured" (diamonds).
+
+    `joined` adds a thin line through markers. An empty label keeps the curve out of the legend.
+    """
+
+    label: str
+    x: ArrayLike
+    y: ArrayLike
+    kind: str = "formula"
+    colour: str | None = None
+    joined: bool = False
+
+    def __post_init__(self) -> None:
+        if self.kind not in _KINDS:
+            raise InvalidArgument(unknown_name("kind of curve", self.kind, _KINDS))
+        if np.ndim(self.x) != 1 or np.shape(self.x) != np.shape(self.y):
+            raise InvalidArgument(f"The curve {self.label!r} needs two flat lists, with one y for each x.")
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A point singled out by a ring, with a label on its right: below it, or else `above`."""
+
+    label: str
+    x: float
+    y: float
+    above: bool = False
+
+
+@dataclass(frozen=True)
+class Guide:
+    """A dotted line across the chart: vertical at `x`, or horizontal at `y`."""
+
+    label: str
+    x: float | None = None
+    y: float | None = None
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    value: float
+    colour: str | None = None
+
+
+def line_chart(
+    curves: Sequence[Curve], *, x: Axis, y: Axis, alt: str, title: str = "", marks: Sequence[Mark] = (),
+    guides: Sequence[Guide] = (), height: int = 380,
+) -> Picture:  # fmt: skip
+    """Curves under a legend. One that is labelled with a protocol's name gets that protocol's colour."""
+    labels = [curve.label for curve in curves if curve.label]
+    columns = max(1, int((_WIDTH - 50) // (_widest(labels) + 48)))
+    top = 44 if title else 14
+    extras: list[Mark | Guide] = [*marks, *guides]
+    x_span = x.span([*_flat([c.x for c in curves]), *(e.x for e in extras if e.x is not None)])
+    y_span = y.span([*_flat([c.y for c in curves]), *(e.y for e in extras if e.y is not None)])
+    left = 52 + _widest([y.format(tick) for tick in y.tick_values(*y_span)])
+    with _card(height, title, left, top + 10 + 21 * -(-len(labels) // columns)) as axes:
+        _scale(axes, "x", x, x_span)
+        _scale(axes, "y", y, y_span)
+        lines = [_plot(axes, curve, index) for index, curve in enumerate(curves)]
+        if labels:
+            axes.figure.legend(
+                [line for line, curve in zip(lines, curves, strict=True) if curve.label], labels,
+                loc="upper left", bbox_to_anchor=(20 / _WIDTH, 1 - top / height), ncols=columns,
+                frameon=False, borderpad=0, borderaxespad=0, columnspacing=1.4, handlelength=1.7,
+                handletextpad=0.5,
+            )  # fmt: skip
+        for guide in guides:
+            _guide(axes, guide)
+        for mark in marks:
+            _mark(axes, mark)
+        return _picture(axes, alt)
+
+
+def bar_chart(
+    bars: Sequence[Bar], *, x: Axis, alt: str, title: str = "", guides: Sequence[Guide] = ()
+) -> Picture:
+    """Horizontal bars, from the top down, each with its value at its end."""
+    values = [bar.value for bar in bars]
+    low, high = x.span([*values, *(guide.x for guide in guides if guide.x is not None)])
+    if not x.limits:  # room for the labels, and on a log axis for the shortest bar
+        low, high = (low / 2, high * (2 * high / low) ** 0.16) if x.log else (low, high * 1.16)
+    top, headroom = 46 if title else 16, 0.7 if guides else 0
+    height = top + round(34 * (len(bars) + headroom)) + _BOTTOM
+    with _card(height, title, 30 + _widest([bar.label for bar in bars]), top) as axes:
+        _scale(axes, "x", x, (low, high))
+        colours = [bar.colour or PROTOCOL_COLOURS.get(bar.label, rank_colour(0)) for bar in bars]
+        drawn = axes.barh(range(len(bars)), values, height=0.66, color=colours)
+        unit = "" if x.unit in ("bytes", "µs") else x.unit
+        axes.bar_label(drawn, [f"{x.format(v)} {unit}".strip() for v in values], padding=6, bbox=_BACKING)
+        axes.set_yticks(range(len(bars)), [bar.label for bar in bars], fontsize=13, color=INK)
+        axes.set_ylim(len(bars) - 0.4, -0.5 - headroom)
+        for guide in guides:
+            _guide(axes, guide)
+        return _picture(axes, alt)
+
+
+@contextmanager
+def _card(height: int, title: str, left: float, top: float) -> Iterator[Any]:
+    """Axes on a light card, where one of Matplotlib's points is one pixel."""
+    from matplotlib import figure, patches, style
+
+    with style.context(["default", _STYLE]):
+        card = figure.Figure(figsize=(_WIDTH / 72, height / 72), dpi=72, frameon=False)
+        corner, inside = (8.5, 8.5), (_WIDTH - 17, height - 17)
+        card.patches.append(
+            patches.FancyBboxPatch(corner, *inside, "round,pad=8", fc=CARD, ec=RULE, zorder=-1)
+        )
+        card.text(20 / _WIDTH, 1 - 29 / height, title, fontsize=15, fontweight="bold")
+        card.subplots_adjust(left / _WIDTH, _BOTTOM / height, 1 - _RIGHT / _WIDTH, 1 - top / height)
+        yield card.add_subplot()
+
+
+def _scale(axes: Any, name: str, axis: Axis, span: tuple[float, float]) -> None:
+    ticks = axis.tick_values(*span)
+    axes.set(**{f"{name}scale": "log" if axis.log else "linear", f"{name}label": axis.title})
+    side = getattr(axes, f"{name}axis")
+    side.set_ticks(ticks, [axis.format(tick) for tick in ticks])
+    side.set_ticks([], minor=True)
+    side.grid(True)
+    axes.set(**{f"{name}lim": span})
+
+
+def _plot(axes: Any, curve: Curve, index: int) -> Any:
+    style = _KINDS[curve.kind] | ({"linestyle": "-", "linewidth": 1.2} if curve.joined else {})
+    colour = curve.colour or PROTOCOL_COLOURS.get(curve.label, rank_colour(index))
+    return axes.plot(curve.x, curve.y, color=colour, **style)[0]
+
+
+def _guide(axes: Any, guide: Guide) -> None:
+    pen = {"color": MUTED, "linestyle": ":", "linewidth": 1.4, "zorder": 1.5}
+    if guide.x is not None:
+        axes.axvline(guide.x, **pen)
+        _note(axes, guide.label, (guide.x, axes.get_ylim()[1]), 4, MUTED)
+    if guide.y is not None:
+        axes.axhline(guide.y, **pen)
+        _note(axes, guide.label, (axes.get_xlim()[0], guide.y), 4, MUTED)
+
+
+def _mark(axes: Any, mark: Mark) -> None:
+    axes.plot(mark.x, mark.y, "o", color=INK, fillstyle="none", markersize=13, mew=1.8, zorder=5)
+    _note(axes, mark.label, (mark.x, mark.y), 9, INK, mark.above)
+
+
+def _note(
+    axes: Any, label: str, point: tuple[float, float], gap: float, colour: str, above: bool = True
+) -> None:
+    """Write beside a point, on whichever side has room."""
+    x, y = axes.transData.transform(point)
+    right = x + gap + _widest([label]) < axes.bbox.x1
+    above = y + gap + 10 < axes.bbox.y1 if above else y - gap - 16 < axes.bbox.y0
+    axes.annotate(
+        label, point, (gap if right else -gap, gap if above else -gap), textcoords="offset points",
+        ha="left" if right else "right", va="bottom" if above else "top",
+        color=colour, bbox=_BACKING, zorder=6,
+    )  # fmt: skip
+
+
+def _picture(axes: Any, alt: str) -> Picture:
+    file = io.StringIO()
+    axes.figure.savefig(file, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    svg = file.getvalue()
+    svg = re.sub(r'(\d)pt"', r'\1"', svg[svg.index("<svg") :], count=2)  # width and height, in pixels
+    return Picture(re.sub(r"\s*\n\s*", " ", svg), alt)
+
+
+def _flat(series: list[ArrayLike]) -> list[float]:
+    return [value for values in series for value in np.asarray(values, float).tolist()]
+
+
+def _widest(labels: list[str]) -> float:
+    return 1.1 * max(map(text_width, labels), default=0)  # Matplotlib's typeface is wider than the canvas's

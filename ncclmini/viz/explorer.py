@@ -1,0 +1,116 @@
+"""Sliders and toggles that redraw a figure."""
+
+from collections.abc import Callable, Iterable, Sequence
+from html import escape
+from typing import Any
+
+import ipywidgets
+
+from ncclmini.errors import InvalidArgument, NcclError, unknown_name
+from ncclmini.viz.figure import Figure
+from ncclmini.viz.stepper import Stepper
+from ncclmini.viz.svg import MAX_WIDTH, Picture
+
+Draw = Callable[..., Figure | Sequence[Picture]]
+
+
+class Slider:
+    """A slider over `values`, which `show` turns into text. It starts at `start`, or else at the first."""
+
+    def __init__(
+        self, values: Iterable[Any], start: Any = None, *, label: str = "", show: Callable[[Any], str] = str
+    ) -> None:
+        self.values, self.label = list(values), label
+        if not self.values:
+            raise InvalidArgument("A control needs at least one value.")
+        if start is not None and start not in self.values:
+            raise InvalidArgument(unknown_name("start", start, map(repr, self.values)))
+        self.options = [(show(value), index) for index, value in enumerate(self.values)]
+        self.start = 0 if start is None else self.values.index(start)
+
+    def widget(self) -> Any:
+        slider = ipywidgets.SelectionSlider(options=self.options, value=self.start, readout=False)
+        readout = ipywidgets.Label()  # the slider's own readout cuts long text short
+        ipywidgets.dlink((slider, "label"), (readout, "value"))
+        return slider, ipywidgets.HBox([slider, readout])
+
+
+class Choice(Slider):
+    """A row of buttons, one for each of `values`."""
+
+    def widget(self) -> Any:
+        buttons = ipywidgets.ToggleButtons(
+            options=self.options, value=self.start, style={"button_width": "auto"}
+        )
+        return buttons, buttons
+
+
+class Explorer(ipywidgets.VBox):  # type: ignore[misc]
+    """Controls above a figure. `inputs` holds each control's widget, whose value is an index."""
+
+    def __init__(self, draw: Draw, controls: dict[str, Slider]) -> None:
+        super().__init__()
+        self._draw, self._controls = draw, controls
+        self._view = ipywidgets.HTML()
+        self._stepper: Stepper | None = None
+        self.inputs: dict[str, Any] = {}
+        cells = []
+        for name, control in controls.items():
+            self.inputs[name], cell = control.widget()
+            self.inputs[name].observe(self._redraw, "value")
+            cells += [ipywidgets.Label(control.label or name.replace("_", " ")), cell]
+        layout = {
+            "grid_template_columns": "max-content 1fr",
+            "grid_gap": "0 12px",
+            "max_width": f"{MAX_WIDTH}px",
+        }
+        self._panel = ipywidgets.GridBox(cells, layout=layout)
+        self.still = self._redraw()
+
+    def _redraw(self, _change: object = None) -> Figure:
+        settings = {name: control.values[self.inputs[name].value] for name, control in self._controls.items()}
+        try:
+            drawn = self._draw(**settings)
+        except NcclError as error:
+            drawn = _Refusal(error)
+        if isinstance(drawn, Figure):
+            self._view.value = f'<div class="jp-RenderedHTMLCommon" style="padding:0">{drawn.html()}</div>'
+            self.children = (self._panel, self._view)
+            return drawn
+        if not isinstance(drawn, Sequence):
+            raise InvalidArgument(
+                f"draw must return a Picture, a Table or a list of Pictures, not {drawn!r}."
+            )
+        if self._stepper is None:
+            self._stepper = Stepper(drawn)
+        else:
+            self._stepper.load(drawn)
+        self.children = (self._panel, self._stepper)
+        return self._stepper.still
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
+        return super()._repr_mimebundle_(**kwargs) | self.still.bundle()
+
+    def __repr__(self) -> str:
+        return self.still.text()
+
+
+def explore(draw: Draw, /, **controls: Slider) -> Explorer:
+    """Show `draw(**values)` and redraw it when a control moves. A list of pictures gets a stepper."""
+    for name, control in controls.items():
+        if not isinstance(control, Slider):
+            raise InvalidArgument(f"{name} must be a Slider([...]) or a Choice([...]), not {control!r}.")
+    return Explorer(draw, controls)
+
+
+class _Refusal(Figure):
+    """An error from the simulator, which is an answer to the reader's settings like any other."""
+
+    def __init__(self, error: NcclError) -> None:
+        self._message = f"{type(error).__name__}: {error}"
+
+    def html(self) -> str:
+        return f'<pre role="alert" style="white-space:pre-wrap;margin:8px 0">{escape(self._message)}</pre>'
+
+    def text(self) -> str:
+        return self._message
