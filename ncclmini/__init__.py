@@ -1,0 +1,8 @@
+"""ncclmini: a small NCCL that moves real NumPy data between simulated GPUs, on a virtual clock."""
+
+from ncclmini.api import run
+from ncclmini.errors import Hang, InvalidArgument, InvalidUsage, NcclError
+from ncclmini.hardware.cluster import Cluster
+from ncclmini.simulation import Simulation
+
+__all__ = ["Cluster", "Hang", "InvalidArgument", "InvalidUsage", "NcclError", "Simulation", "run"]

@@ -1,0 +1,60 @@
+"""The textbook costs, for `size` bytes on `ranks` GPUs. α and times are in µs, bandwidths in GB/s.
+
+On `Cluster.ideal` the simulator gives the same times, provided that the buffer divides into equal chunks. NCCL's
+own ring pays its α terms again in every loop; `loops` says how many there are.
+"""
+
+import math
+
+from ncclmini.planning.call import COLLECTIVES, collective_named
+
+
+def message_time(size: float, alpha_us: float, bandwidth: float) -> float:
+    """α + N/B. One GB/s is 1,000 bytes per µs."""
+    return alpha_us + size / (1000 * bandwidth)
+
+
+def hop_by_hop_broadcast_time(size: float, ranks: int, alpha_us: float, bandwidth: float) -> float:
+    """(k-1)(α + N/B)."""
+    return (ranks - 1) * message_time(size, alpha_us, bandwidth)
+
+
+def pipelined_broadcast_time(
+    size: float, ranks: int, alpha_us: float, bandwidth: float, pieces: int
+) -> float:
+    """(S+k-2)(α + N/SB): S steps to feed the chain, and k-2 more to drain it."""
+    return (pieces + ranks - 2) * message_time(size / pieces, alpha_us, bandwidth) if ranks > 1 else 0.0
+
+
+def best_pieces(size: float, ranks: int, alpha_us: float, bandwidth: float) -> float:
+    """The S at which a pipelined broadcast is fastest: √((k-2)N/αB), but at least 1."""
+    if ranks <= 2:
+        return 1.0
+    return max(1.0, math.sqrt((ranks - 2) * size / (1000 * bandwidth * alpha_us))) if alpha_us else math.inf
+
+
+def ring_all_gather_time(size: float, ranks: int, alpha_us: float, bandwidth: float, loops: int = 1) -> float:
+    """(k-1)(α + N/kB), where N is all the blocks together. ReduceScatter costs the same."""
+    return (ranks - 1) * message_time(size / ranks, loops * alpha_us, bandwidth)
+
+
+def ring_all_reduce_time(size: float, ranks: int, alpha_us: float, bandwidth: float, loops: int = 1) -> float:
+    """2(k-1)(α + N/kB): a ReduceScatter and an AllGather."""
+    return 2 * ring_all_gather_time(size, ranks, alpha_us, bandwidth, loops)
+
+
+def central_all_reduce_time(size: float, ranks: int, alpha_us: float, bandwidth: float) -> float:
+    """2(k-1)(α + N/B): every buffer passes through one GPU's port, in and then out."""
+    return 2 * (ranks - 1) * message_time(size, alpha_us, bandwidth)
+
+
+def algbw(size: float, time_us: float) -> float:
+    """Algorithm bandwidth, as nccl-tests reports it: the size over the time."""
+    return size / (1000 * time_us)
+
+
+def busbw(collective: str, size: float, time_us: float, ranks: int) -> float:
+    """Bus bandwidth: the speed that each GPU's link would need if a ring had done the job in this time."""
+    name = collective_named(collective, (*COLLECTIVES, "all_to_all"))
+    others = (ranks - 1) / ranks
+    return algbw(size, time_us) * {"all_reduce": 2 * others, "broadcast": 1, "reduce": 1}.get(name, others)

@@ -1,0 +1,119 @@
+"""Follows where every element came from, by replaying the steps of a run with names in place of numbers."""
+
+import math
+from collections import Counter, defaultdict, deque
+from typing import NamedTuple
+
+from ncclmini.engine.trace import StepRecord, Trace
+from ncclmini.errors import InvalidUsage
+from ncclmini.schedule import INPUT, OUTPUT, SCRATCH, Span
+
+MOST_CELLS = 1 << 16
+
+
+class Share(NamedTuple):
+    """One cell of one rank's input, as it was before the call."""
+
+    rank: int
+    cell: int
+
+
+Value = tuple[Share, ...]  # the shares reduced into a cell, oldest first. Empty: nothing was ever written.
+
+
+class Move(NamedTuple):
+    """A step, and the value that it stored or sent, cell by cell."""
+
+    record: StepRecord
+    value: list[Value]
+
+
+class Provenance:
+    """The history of a run of one call. A cell is `cell_length` elements that no step ever separates."""
+
+    def __init__(self, trace: Trace) -> None:
+        if not trace.calls or any(record.number > 1 for record in trace.calls):
+            raise InvalidUsage("Provenance follows a single call. Use the trace of an nm.run().")
+        call = self.call = trace.calls[0].plan.call
+        spans = [
+            span for record in trace.steps for span in record.step.reads + record.step.writes if span.length
+        ]
+        edges = [edge for span in spans for edge in span[1:]] + [record.step.length for record in trace.steps]
+        self.cell_length = math.gcd(call.elements, *edges) or 1
+        self.block_cells = call.elements // self.cell_length
+        if self.block_cells * call.blocks * call.ranks > MOST_CELLS:
+            raise InvalidUsage("This run is cut too finely to follow. Use fewer ranks, or a shorter buffer.")
+        self._in_place = {record.rank for record in trace.calls if record.in_place}
+        self._memory: dict[tuple[int, str, int], Value] = {}
+        self._writers: dict[tuple[int, str, int], Move] = {}
+        for rank in filter(call.has_input, range(call.ranks)):
+            for cell in range(self.block_cells * call.input_blocks):
+                self._memory[self._address(rank, 0, INPUT, cell)] = (Share(rank, cell),)
+        self._in_flight: dict[tuple[int, int, int], deque[list[Value]]] = defaultdict(deque)
+        self.moves = [self._replay(record) for record in trace.steps]
+
+    def output(self, rank: int) -> list[Value]:
+        """What each cell of a rank's output holds at the end."""
+        return [
+            self._memory.get(self._address(rank, 0, OUTPUT, cell), ()) for cell in self._output_cells(rank)
+        ]
+
+    def expected(self, rank: int) -> list[Value]:
+        """What each cell of a rank's output should hold, in some order."""
+        call, cells = self.call, self._output_cells(rank)
+        if call.collective == "broadcast":
+            return [(Share(call.root or 0, cell),) for cell in cells]
+        if call.collective == "all_gather":
+            return [(Share(*divmod(cell, self.block_cells)),) for cell in cells]
+        offset = rank * self.block_cells if call.collective == "reduce_scatter" else 0
+        return [tuple(Share(owner, offset + cell) for owner in range(call.ranks)) for cell in cells]
+
+    def wrong_cells(self, rank: int) -> list[int]:
+        pairs = zip(self.output(rank), self.expected(rank), strict=True)
+        return [cell for cell, (held, wanted) in enumerate(pairs) if Counter(held) != Counter(wanted)]
+
+    def last_write(self, rank: int, cell: int) -> Move | None:
+        """The step that last stored into a cell of a rank's output."""
+        return self._writers.get(self._address(rank, 0, OUTPUT, cell))
+
+    def unread(self) -> list[tuple[int, int]]:
+        """The senders and receivers with a message left in their FIFO, where it would spoil the next call."""
+        return sorted({(sender, receiver) for (sender, receiver, _), left in self._in_flight.items() if left})
+
+    def cells(self, span: Span) -> range:
+        first = span.start // self.cell_length
+        return range(first, first + span.length // self.cell_length)
+
+    def _output_cells(self, rank: int) -> range:
+        return range(self.block_cells * self.call.output_blocks if self.call.has_output(rank) else 0)
+
+    def _address(self, rank: int, channel: int, buffer: str, cell: int) -> tuple[int, str, int]:
+        if buffer == SCRATCH:
+            return rank, f"{SCRATCH} {channel}", cell
+        if rank not in self._in_place:
+            return rank, buffer, cell
+        blocks = self.call.input_blocks if buffer == INPUT else self.call.output_blocks
+        return rank, OUTPUT, cell + (rank * self.block_cells if blocks < self.call.blocks else 0)
+
+    def _replay(self, record: StepRecord) -> Move:
+        rank, channel, step = record.rank, record.channel, record.step
+
+        def addresses(spans: tuple[Span, ...]) -> list[tuple[int, str, int]]:
+            return [
+                self._address(rank, channel, span.buffer, cell) for span in spans for cell in self.cells(span)
+            ]
+
+        value: list[Value] = [()] * (step.length // self.cell_length)
+        # Empty messages are left out at both ends, because under LL the receiver does not wait for them.
+        queues = [self._in_flight[source, rank, channel] for source in step.sources] if value else []
+        operands = [queue.popleft() for queue in queues if queue]
+        operands.append([self._memory.get(address, ()) for address in addresses(step.reads)])
+        for operand in operands:
+            for cell, shares in enumerate(operand[: len(value)]):
+                value[cell] += shares
+        move = Move(record, value)
+        for address, shares in zip(addresses(step.writes), value, strict=False):
+            self._memory[address], self._writers[address] = shares, move
+        for destination in step.destinations if value else ():
+            self._in_flight[rank, destination, channel].append(value)
+        return move

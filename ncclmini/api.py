@@ -1,0 +1,124 @@
+"""One collective in one line: `run`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ncclmini.buffers import block_length, checked_array
+from ncclmini.communicator import Clique, Communicator
+from ncclmini.engine.arithmetic import Array
+from ncclmini.engine.engine import Engine
+from ncclmini.engine.trace import Trace
+from ncclmini.errors import InvalidArgument
+from ncclmini.hardware.cluster import Cluster
+from ncclmini.planning.call import Call, collective_named
+from ncclmini.planning.plan import Plan
+from ncclmini.planning.planner import Planner
+from ncclmini.primitives import Algorithm
+from ncclmini.settings import Environment, Settings
+from ncclmini.units import format_size, format_time
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Run:
+    """`outputs` has one array for each rank, or None where a rank receives nothing."""
+
+    outputs: list[Array | None]
+    time_us: float
+    plan: Plan
+    trace: Trace
+
+    def __repr__(self) -> str:
+        plan, call = self.plan, self.plan.call
+        return (
+            f"<{call.nccl_name} of {format_size(call.size)} on {call.ranks} ranks by {plan.algorithm} "
+            f"and {plan.protocol}: {format_time(self.time_us)}, simulated>"
+        )
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        return {**self.trace._repr_mimebundle_(), "text/plain": repr(self)}
+
+
+def run(
+    collective: str,
+    inputs: Iterable[Any],
+    cluster: Cluster,
+    *,
+    op: str = "sum",
+    root: int = 0,
+    algo: str | Algorithm | None = None,
+    proto: str | None = None,
+    channels: int | None = None,
+    env: Environment | None = None,
+    in_place: bool = False,
+    keep_slots: bool = False,
+) -> Run:
+    """Run one collective on `inputs`, which has one array for each rank and is left unchanged.
+
+    `algo` names one of NCCL's algorithms, or is a function `(rank, loop)` of your own. Yours gets each channel's
+    part as a single loop, and FIFO slots large enough for any chunk of it.
+    `in_place` makes NCCL's in-place form of the call, on copies of the inputs.
+    `keep_slots` lets `trace.fifo` show the bytes of a large run too, at the price of the memory.
+    """
+    custom, name = (algo, None) if callable(algo) else (None, algo)
+    planner = Planner(cluster, Settings.read(env, algo=name, proto=proto, channels=channels))
+    call, arrays = _checked_inputs(collective_named(collective), inputs, cluster.ranks, op, root)
+    engine = Engine(keep_slots)
+    clique = Clique(engine, planner, custom)
+    outputs = []
+    for rank, array in enumerate(arrays):
+        send, recv = _in_place_buffers(call, rank, array) if in_place else (array, _new_output(call, array))
+        Communicator(clique, rank)._enqueue(call.collective, send, recv, op, root)
+        outputs.append(recv if call.has_output(rank) else None)
+    engine.run()
+    return Run(outputs, engine.trace.time_us, clique.plan(call), engine.trace)
+
+
+def _checked_inputs(
+    collective: str, inputs: Any, ranks: int, op: object, root: object
+) -> tuple[Call, list[Array]]:
+    given = list(inputs) if np.iterable(inputs) else [inputs]
+    if len(given) != ranks:
+        raise InvalidArgument(
+            f"The cluster has {ranks} ranks, but inputs has {len(given)}. Pass one array per rank."
+        )
+    roles = Call.checked(collective, 0, "uint8", ranks, op, root)
+    model = roles.root or 0
+    arrays = [
+        checked_array(
+            f"Rank {rank}'s input", given[model] if array is None and not roles.has_input(rank) else array
+        )
+        for rank, array in enumerate(given)
+    ]
+    first = arrays[0]
+    for rank, array in enumerate(arrays):
+        for what, own, wanted in (("shape", array.shape, first.shape), ("type", array.dtype, first.dtype)):
+            if own != wanted:
+                raise InvalidArgument(
+                    f"Rank {rank}'s input has {what} {own}, but rank 0's has {wanted}. Give every rank the same {what}."
+                )
+    count = block_length(first.size, roles.input_blocks)
+    return Call.checked(collective, count, first.dtype.name, ranks, op, root), arrays
+
+
+def _new_output(call: Call, array: Array) -> Array:
+    """Zeros of the right shape. Blocks are joined and cut along the first axis, where that is possible."""
+    if call.blocks == 1:
+        return np.zeros(array.shape, array.dtype)
+    rows, *others = array.shape or (1,)
+    if rows % call.input_blocks:
+        return np.zeros(call.count, array.dtype)
+    return np.zeros((rows * call.output_blocks // call.input_blocks, *others), array.dtype)
+
+
+def _in_place_buffers(call: Call, rank: int, array: Array) -> tuple[Array, Array]:
+    recv = _new_output(call, array)
+    own_block = slice(rank * call.count, (rank + 1) * call.count) if call.blocks > 1 else slice(None)
+    if call.collective == "reduce_scatter":
+        send = array.flatten()
+        return send, send[own_block].reshape(recv.shape)
+    send = recv.reshape(-1)[own_block]
+    send[:] = array.reshape(-1)
+    return send, recv

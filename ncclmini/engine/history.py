@@ -1,0 +1,122 @@
+"""Replays what happened to one connection, so that any slot can be looked into at any moment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from ncclmini.errors import InvalidArgument, InvalidUsage
+from ncclmini.planning.chunks import SLOTS
+from ncclmini.protocols.fifo import Bytes, Fifo, torn
+from ncclmini.units import PS_PER_US
+
+
+@dataclass(slots=True)
+class Transfer:
+    """One slice on its way: sent by its team, started on the wire after any queue, and arrived."""
+
+    sender: int
+    receiver: int
+    channel: int
+    protocol: str
+    step: int
+    slots: int
+    chunk: int
+    payload_size: int
+    wire_size: int
+    sent_ps: int
+    start_ps: int = 0
+    arrival_ps: int = 0
+    torn_at: int | None = None
+    wire: Bytes | None = field(default=None, repr=False)
+
+
+class FifoEvent(NamedTuple):
+    """`kind` is send, tear, land, tail, read or head. It concerns `slots` slots from `step` on."""
+
+    time_ps: int
+    kind: str
+    step: int
+    slots: int
+    transfer: Transfer | None = None
+
+
+class Slot(NamedTuple):
+    """`state` is free, in flight, torn, landed (but not yet announced), ready, or read (but not yet credited)."""
+
+    state: str = "free"
+    step: int | None = None
+    transfer: Transfer | None = None
+
+
+@dataclass(frozen=True)
+class FifoMoment:
+    """A connection just after `event`, which is None at the very start."""
+
+    event: FifoEvent | None
+    send_step: int
+    recv_step: int
+    tail: int
+    head: int
+    slots: tuple[Slot, ...]
+    _slot_sizes: Mapping[str, int] = field(repr=False)
+    _events: list[FifoEvent] = field(repr=False)
+    _events_so_far: int = field(repr=False)
+
+    @property
+    def time_us(self) -> float:
+        return self.event.time_ps / PS_PER_US if self.event else 0.0
+
+    def peek(self, slot: int, size: int | None = None, protocol: str | None = None) -> Bytes:
+        """The first `size` bytes that a slot holds at this moment, stale or not. By default the whole slot."""
+        used = [event.transfer.protocol for event in self._events if event.transfer]
+        protocol = protocol or (used[0] if used else "Simple")
+        if slot not in range(SLOTS) or protocol not in self._slot_sizes:
+            raise InvalidArgument(
+                f"There is no slot {slot!r} of {protocol!r}. Slots are 0 to 7, of Simple, LL or LL128."
+            )
+        fifo = Fifo(self._slot_sizes[protocol])
+        for _, kind, step, _, transfer in self._events[: self._events_so_far]:
+            if transfer and kind != "send" and transfer.protocol == protocol:
+                wire = transfer.wire
+                if wire is None:
+                    raise InvalidUsage(
+                        "This run was too large to keep its bytes. Run it with keep_slots=True."
+                    )
+                if kind == "tear" and transfer.torn_at:
+                    wire = torn(fifo.load(step, wire.size), wire, transfer.torn_at)
+                fifo.store(step, wire)
+        return fifo.load(slot, fifo.slot_size)[:size].copy()
+
+
+def replay(slot_sizes: Mapping[str, int], events: list[FifoEvent]) -> list[FifoMoment]:
+    moment = FifoMoment(None, 0, 0, 0, 0, (Slot(),) * SLOTS, slot_sizes, events, 0)
+    moments = [moment]
+    for event in events:
+        slots = list(moment.slots)
+        for step in range(event.step, event.step + event.slots):
+            slots[step % SLOTS] = _after(event, step, slots[step % SLOTS])
+        reached = event.step + event.slots
+        moment = replace(
+            moment,
+            event=event,
+            send_step=reached if event.kind == "send" else moment.send_step,
+            recv_step=reached if event.kind == "read" else moment.recv_step,
+            tail=reached if event.kind == "tail" else moment.tail,
+            head=reached if event.kind == "head" else moment.head,
+            slots=tuple(slots),
+            _events_so_far=len(moments),
+        )
+        moments.append(moment)
+    return moments
+
+
+def _after(event: FifoEvent, step: int, slot: Slot) -> Slot:
+    if event.kind == "send":
+        return Slot("in flight", step, event.transfer)
+    # A receiver can be done with a slot before it has landed: if it is torn, or has no bytes to wait for.
+    if slot.step != step or slot.state == "free" or (slot.state == "read" and event.kind != "head"):
+        return slot
+    announced_later = slot.transfer is not None and slot.transfer.protocol == "Simple"
+    landed = "landed" if announced_later else "ready"
+    states = {"tear": "torn", "land": landed, "tail": "ready", "read": "read", "head": "free"}
+    return slot._replace(state=states[event.kind])

@@ -1,0 +1,182 @@
+"""One rank's share of one call: its buffers, and the teams that work through their steps on them."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ncclmini.engine.arithmetic import Array, Reducer
+from ncclmini.engine.clock import Clock
+from ncclmini.engine.pipe import Pipe
+from ncclmini.engine.trace import CallRecord, Ends, StepRecord, Trace
+from ncclmini.errors import InvalidUsage
+from ncclmini.planning.chunks import FIFO_VARIABLES
+from ncclmini.protocols import PROTOCOLS
+from ncclmini.schedule import INPUT, OUTPUT, SCRATCH, Span, Step, Team
+
+
+class Wait(NamedTuple):
+    """Why a team cannot go on: it needs data from a pipe, or room in it."""
+
+    team: Team
+    number: int
+    pipe: Pipe
+    for_data: bool
+
+    @property
+    def peer(self) -> int:
+        return self.pipe.ends.sender if self.for_data else self.pipe.ends.receiver
+
+
+class Kernel:
+    def __init__(
+        self, record: CallRecord, send: Array, recv: Array, reducer: Reducer, pipe: Callable[[Ends], Pipe]
+    ) -> None:
+        self.record = record
+        self.waits: dict[int, Wait] = {}  # by the index of the team
+        self._slotting = record.plan.slotting
+        self._dtype = send.dtype
+        self._reducer, self._pipe = reducer, pipe
+        self._buffers = {
+            channel: {INPUT: send, OUTPUT: recv, SCRATCH: np.zeros(length, send.dtype)}
+            for channel, length in _scratch_lengths(record.teams).items()
+        }
+        _check_schedule(record)
+
+    def start(self, clock: Clock, trace: Trace, when_done: Callable[[], None]) -> None:
+        """Let every team run until it must wait. A pipe resumes it when something has changed."""
+        record = self.record
+        record.start_ps = clock.now
+        trace.calls.append(record)
+        running = len(record.teams) + 1
+
+        def team_done() -> None:
+            nonlocal running
+            running -= 1
+            if not running:
+                record.end_ps = clock.now
+                when_done()
+
+        for index, team in enumerate(record.teams):
+            self._resume(index, self._run_team(team, clock, trace), team_done)
+        team_done()  # a call without data has no team, and must still end
+
+    def _resume(self, index: int, steps: Iterator[Wait], team_done: Callable[[], None]) -> None:
+        wait = next(steps, None)
+        if wait is None:
+            self.waits.pop(index, None)
+            team_done()
+            return
+        self.waits[index] = wait
+        if wait.for_data:
+            wait.pipe.wake_receiver = lambda: self._resume(index, steps, team_done)
+        else:
+            wait.pipe.wake_sender = lambda: self._resume(index, steps, team_done)
+
+    def _run_team(self, team: Team, clock: Clock, trace: Trace) -> Iterator[Wait]:
+        """The heart of the simulator: for each slice of each step, wait, reduce, store, send and give credit."""
+        protocol, slots = self._slotting.protocol, self._slotting.slots_per_slice
+        poll, element_size = PROTOCOLS[protocol].poll, self._dtype.itemsize
+        incoming, outgoing = self._connect(team)
+        for number, step in enumerate(team.steps):
+            began = clock.now
+            sources = [incoming[peer] for peer in step.sources]
+            destinations = [outgoing[peer] for peer in step.destinations]
+            for index, (start, stop) in enumerate(self._slotting.slices(step.length, element_size)):
+                for pipe in destinations:
+                    while not pipe.has_room(slots):
+                        yield Wait(team, number, pipe, for_data=False)
+                received = []
+                for pipe in sources:
+                    while (payload := poll(pipe, (stop - start) * element_size, slots)) is None:
+                        yield Wait(team, number, pipe, for_data=True)
+                    received.append(payload.view(self._dtype))
+                value = self._compute(step, self._buffers[team.channel], start, stop, received)
+                for pipe in destinations:
+                    pipe.send(protocol, value.view(np.uint8), slots, step.chunk, first_slice=index == 0)
+                for pipe in sources:
+                    pipe.release(slots)
+            trace.steps.append(
+                StepRecord(
+                    self.record.number, team.rank, team.channel, team.name, number, step, began, clock.now
+                )
+            )
+
+    def _compute(
+        self, step: Step, buffers: dict[str, Array], start: int, stop: int, received: list[Array]
+    ) -> Array:
+        """Reduce one slice, the local value first and then the sources in order, and store it if asked to."""
+        reducer = self._reducer
+        operands = received
+        if step.reads:
+            pieces = [
+                reducer.prepare(piece) if name == INPUT else piece
+                for name, piece in _pieces(step.reads, buffers, start, stop)
+            ]
+            # A FIFO keeps the array that it is given, so that must not be a view of the user's buffer.
+            local = pieces[0] if received and len(pieces) == 1 else np.concatenate(pieces)
+            operands = [local, *received]
+        value = reducer.fold(operands)
+        if len(operands) > 1 and step.writes and step.writes[0].buffer == OUTPUT:
+            value = reducer.finish(value)
+        stored = 0
+        for _, piece in _pieces(step.writes, buffers, start, stop):
+            piece[:] = value[stored : stored + piece.size]
+            stored += piece.size
+        return value
+
+    def _connect(self, team: Team) -> tuple[dict[int, Pipe], dict[int, Pipe]]:
+        sources, destinations = _peers(team)
+        incoming = {peer: self._pipe(Ends(peer, team.rank, team.channel)) for peer in sources}
+        outgoing = {peer: self._pipe(Ends(team.rank, peer, team.channel)) for peer in destinations}
+        for pipe in incoming.values():
+            pipe.align_receiver(self._slotting.slots_per_chunk)
+        for pipe in outgoing.values():
+            pipe.align_sender(self._slotting.slots_per_chunk)
+        return incoming, outgoing
+
+
+def _pieces(
+    spans: tuple[Span, ...], buffers: dict[str, Array], start: int, stop: int
+) -> Iterator[tuple[str, Array]]:
+    """Views of elements `start` to `stop` of the spans laid end to end."""
+    for name, first, length in spans:
+        yield name, buffers[name][first : first + length][max(start, 0) : max(stop, 0)]
+        start, stop = start - length, stop - length
+
+
+def _peers(team: Team) -> tuple[list[int], list[int]]:
+    sources = {peer for step in team.steps for peer in step.sources}
+    return sorted(sources), sorted({peer for step in team.steps for peer in step.destinations})
+
+
+def _scratch_lengths(teams: list[Team]) -> dict[int, int]:
+    lengths = dict.fromkeys((team.channel for team in teams), 0)
+    for team in teams:
+        for step in team.steps:
+            for name, start, length in step.reads + step.writes:
+                if name == SCRATCH:
+                    lengths[team.channel] = max(lengths[team.channel], start + length)
+    return lengths
+
+
+def _check_schedule(record: CallRecord) -> None:
+    """Refuse, before anything moves, a schedule that the FIFOs cannot carry."""
+    slotting, element_size = record.plan.slotting, record.plan.call.element_size
+    owners: dict[tuple[int, str, int], str] = {}
+    for team in record.teams:
+        size = element_size * max(
+            step.length if step.sources or step.destinations else 0 for step in team.steps
+        )
+        if size > slotting.largest_chunk:
+            raise InvalidUsage(
+                f"Rank {team.rank} moves {size:,} bytes in one step, but a chunk holds {slotting.largest_chunk:,}. "
+                f"Use smaller chunks, or raise {FIFO_VARIABLES[slotting.protocol]}."
+            )
+        for verb, peers in zip(("receive from", "send to"), _peers(team), strict=True):
+            for peer in peers:
+                if (other := owners.setdefault((team.channel, verb, peer), team.name)) != team.name:
+                    raise InvalidUsage(
+                        f"Rank {team.rank}'s teams {other!r} and {team.name!r} both {verb} rank {peer}. "
+                        "Each end of a FIFO serves one team: give that peer to one of them."
+                    )

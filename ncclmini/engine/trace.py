@@ -1,0 +1,94 @@
+"""The record of a run: every call, step and message, and every change to every FIFO."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ncclmini.engine.history import FifoEvent, FifoMoment, Transfer, replay
+from ncclmini.errors import InvalidArgument
+from ncclmini.planning.plan import Plan
+from ncclmini.protocols.fifo import Bytes
+from ncclmini.schedule import Step, Team
+from ncclmini.units import PS_PER_US, MiB, format_time
+
+KEPT_BYTES = 16 * MiB  # enough for any example that one would read, and too little to matter in a large run
+
+
+class Ends(NamedTuple):
+    sender: int
+    receiver: int
+    channel: int
+
+
+@dataclass
+class CallRecord:
+    """One rank's kernel for one call. `number` counts that rank's calls from 1."""
+
+    rank: int
+    number: int
+    plan: Plan
+    in_place: bool
+    teams: list[Team] = field(repr=False)
+    start_ps: int = 0
+    end_ps: int | None = None
+
+
+class StepRecord(NamedTuple):
+    """Step `number` of a team, from when the team turned to it until it had handed on its last slice."""
+
+    call: int
+    rank: int
+    channel: int
+    team: str
+    number: int
+    step: Step
+    start_ps: int
+    end_ps: int
+
+
+class Trace:
+    """`steps` are in the order they finished, and `transfers` in the order they were sent."""
+
+    def __init__(self, keep_slots: bool = False) -> None:
+        self.calls: list[CallRecord] = []
+        self.steps: list[StepRecord] = []
+        self.transfers: list[Transfer] = []
+        self._connections: dict[Ends, tuple[Mapping[str, int], list[FifoEvent]]] = {}
+        self._room = float("inf") if keep_slots else KEPT_BYTES
+
+    @property
+    def time_us(self) -> float:
+        """When the last kernel finished."""
+        return max((call.end_ps or 0 for call in self.calls), default=0) / PS_PER_US
+
+    def bytes_sent(self, rank: int) -> int:
+        """The payload that a rank sent, without flags."""
+        return sum(transfer.payload_size for transfer in self.transfers if transfer.sender == rank)
+
+    def fifo(self, sender: int, receiver: int, channel: int = 0) -> list[FifoMoment]:
+        """The connection at the start and after each change: its counters, and what is in each slot."""
+        ends = Ends(sender, receiver, channel)
+        if ends not in self._connections:
+            some = ", ".join(map(str, map(tuple, sorted(self._connections)[:8]))) or "none"
+            raise InvalidArgument(
+                f"Rank {sender} has no connection to rank {receiver} on channel {channel}. "
+                f"Some (sender, receiver, channel) that were used: {some}."
+            )
+        return replay(*self._connections[ends])
+
+    def open_connection(self, ends: Ends, slot_sizes: Mapping[str, int]) -> list[FifoEvent]:
+        return self._connections.setdefault(ends, (slot_sizes, []))[1]
+
+    def add_transfer(self, transfer: Transfer, wire: Bytes) -> None:
+        self._room -= wire.size
+        if self._room >= 0:
+            transfer.wire = wire
+        self.transfers.append(transfer)
+
+    def __repr__(self) -> str:
+        return f"<trace: {len(self.steps):,} steps and {len(self.transfers):,} messages in {format_time(self.time_us)}>"
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        from ncclmini.viz.timeline import timeline
+
+        return timeline(self)._repr_mimebundle_()

@@ -1,0 +1,1 @@
+"""What exists: GPUs, links and clusters. Immutable, and ignorant of NCCL."""

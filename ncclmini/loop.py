@@ -1,0 +1,81 @@
+"""A loop is the stretch of a buffer that one pass of an algorithm works on. It hands out chunks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ncclmini.errors import InvalidUsage
+from ncclmini.planning.call import Call
+from ncclmini.schedule import INPUT, OUTPUT, SCRATCH, Span
+from ncclmini.units import ceil_div, round_up, whole_number
+
+
+class Chunk(NamedTuple):
+    """Where a primitive reads its local value and where it stores its result. None: this rank has no such place."""
+
+    number: int
+    length: int
+    read: Span | None
+    write: Span | None
+
+    def from_output(self) -> "Chunk":
+        """The same chunk, but reading what this rank has stored for it so far."""
+        return self._replace(read=self.write)
+
+    def from_scratch(self, start: int) -> "Chunk":
+        return self._replace(read=Span(SCRATCH, whole_number("A scratch offset", start), self.length))
+
+    def to_scratch(self, start: int) -> "Chunk":
+        """The same chunk, but stored in scratch. Each rank and channel has as much scratch as it uses."""
+        return self._replace(write=Span(SCRATCH, whole_number("A scratch offset", start), self.length))
+
+
+@dataclass(frozen=True)
+class Loop:
+    call: Call
+    rank: int
+    ring: Sequence[int]
+    elements: range
+
+    def chunk(self, position: int) -> Chunk:
+        """The chunk that belongs to a ring position, which is taken modulo the number of ranks.
+
+        In AllGather and ReduceScatter that is the block of the rank at that position. Otherwise the loop is
+        cut into one chunk per rank, on 16-byte boundaries, so the last chunks can be short or empty.
+        """
+        ranks = self.call.ranks
+        position %= ranks
+        if self.call.blocks > 1:
+            return self.block(self.ring[position])
+        length = round_up(ceil_div(len(self.elements), ranks), 16 // self.call.element_size)
+        return self._stretch(position, self.elements[position * length : (position + 1) * length])
+
+    def block(self, owner: int) -> Chunk:
+        """This loop's share of one rank's block. Only the owner has that block in its small buffer too."""
+        start, length = self.elements.start, len(self.elements)
+        among_all = owner * self.call.elements + start
+        mine = owner == self.rank
+        if self.call.collective == "all_gather":
+            read = Span(INPUT, start, length) if mine else None
+            return Chunk(owner, length, read, Span(OUTPUT, among_all, length))
+        write = Span(OUTPUT, start, length) if mine else None
+        return Chunk(owner, length, Span(INPUT, among_all, length), write)
+
+    @property
+    def whole(self) -> Chunk:
+        """The whole loop as one chunk."""
+        return self.pieces(1)[0]
+
+    def pieces(self, count: int) -> list[Chunk]:
+        """The loop cut into `count` chunks, as equal as they can be."""
+        if self.call.blocks > 1:
+            raise InvalidUsage(f"{self.call.nccl_name} has a block for each rank. Use loop.chunk(position).")
+        count = whole_number("The number of pieces", count, minimum=1)
+        edges = [len(self.elements) * i // count for i in range(count + 1)]
+        return [self._stretch(i, self.elements[edges[i] : edges[i + 1]]) for i in range(count)]
+
+    def _stretch(self, number: int, elements: range) -> Chunk:
+        start, length = elements.start, len(elements)
+        read = Span(INPUT, start, length) if self.call.has_input(self.rank) else None
+        write = Span(OUTPUT, start, length) if self.call.has_output(self.rank) else None
+        return Chunk(number, length, read, write)

@@ -1,0 +1,173 @@
+"""NCCL's primitives, as a recorder: calling one moves nothing and never blocks, but adds a step to a schedule.
+
+A name lists what the primitive does, in order. *recv*: take a message from each source. *reduce*: combine it with
+this rank's input. *copy*: store the value in this rank's output. *send*: pass it to each destination.
+Several chunks in one call travel as one message.
+"""
+
+from collections.abc import Callable, Iterable
+from copy import copy
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Self
+
+from ncclmini.errors import InvalidUsage
+from ncclmini.loop import Chunk, Loop
+from ncclmini.planning.call import Call
+from ncclmini.planning.channels import Channel
+from ncclmini.planning.plan import Plan
+from ncclmini.schedule import Span, Step, Team
+
+
+@dataclass
+class _Recording:
+    """What all of one rank's teams on one channel share while they are recorded."""
+
+    teams: dict[str, Team]
+    loop: int = 0
+
+
+class Rank:
+    """One rank on one channel, as an algorithm sees it. It receives from and sends to its ring neighbours."""
+
+    def __init__(
+        self, call: Call, number: int, channel_number: int, channel: Channel, in_place: bool
+    ) -> None:
+        ring = channel.ring
+        self.size = len(ring)
+        self.number = number
+        self.position = ring.index(number)
+        self.root = call.root or 0
+        self.root_position = ring.index(self.root)
+        self.in_place = in_place
+        self._sources: tuple[int, ...] = (ring[self.position - 1],)
+        self._destinations: tuple[int, ...] = (ring[(self.position + 1) % self.size],)
+        self._call = call
+        self._team = Team(number, channel_number, "main")
+        self._recording = _Recording({"main": self._team})
+
+    def send(self, *chunks: Chunk) -> None:
+        self._record("send", chunks, read=True, send=True)
+
+    def copy_send(self, *chunks: Chunk) -> None:
+        self._record("copy_send", chunks, read=True, write=True, send=True)
+
+    def recv(self, *chunks: Chunk) -> None:
+        self._record("recv", chunks, receive=True, write=True)
+
+    def recv_copy_send(self, *chunks: Chunk) -> None:
+        self._record("recv_copy_send", chunks, receive=True, write=True, send=True)
+
+    def recv_reduce_send(self, *chunks: Chunk) -> None:
+        self._record("recv_reduce_send", chunks, receive=True, read=True, send=True)
+
+    def recv_reduce_copy(self, *chunks: Chunk) -> None:
+        self._record("recv_reduce_copy", chunks, receive=True, read=True, write=True)
+
+    def recv_reduce_copy_send(self, *chunks: Chunk) -> None:
+        self._record("recv_reduce_copy_send", chunks, receive=True, read=True, write=True, send=True)
+
+    def send_from_output(self, *chunks: Chunk) -> None:
+        """Send what an earlier step stored."""
+        self._record("send_from_output", chunks, read=True, send=True, from_output=True)
+
+    def recv_send(self, *chunks: Chunk) -> None:
+        """Pass a message on without touching a buffer. Several sources are reduced, as a switch would."""
+        self._record("recv_send", chunks, receive=True, send=True)
+
+    def copy(self, *chunks: Chunk) -> None:
+        """From input to output, without any peer."""
+        self._record("copy", chunks, read=True, write=True)
+
+    def range(self, *bounds: int) -> Iterable[int]:
+        """Like `range`, and a promise that every turn uses the same primitives, peers and sizes."""
+        return range(*bounds)
+
+    def peers(self, sources: Iterable[int] = (), destinations: Iterable[int] = ()) -> Self:
+        """The same team, talking to other ranks. Sources are reduced in the order given."""
+        other = copy(self)
+        other._sources, other._destinations = self._checked(sources), self._checked(destinations)
+        return other
+
+    def team(self, name: str, sources: Iterable[int] = (), destinations: Iterable[int] = ()) -> Self:
+        """The team of this name, whose steps run concurrently with those of the rank's other teams."""
+        other = self.peers(sources, destinations)
+        other._team = self._recording.teams.setdefault(name, Team(self.number, self._team.channel, name))
+        return other
+
+    def _record(
+        self,
+        primitive: str,
+        chunks: tuple[Chunk, ...],
+        *,
+        receive: bool = False,
+        read: bool = False,
+        write: bool = False,
+        send: bool = False,
+        from_output: bool = False,
+    ) -> None:
+        if not chunks or not all(isinstance(chunk, Chunk) for chunk in chunks):
+            raise InvalidUsage(
+                f"{primitive} takes a chunk, such as loop.chunk(rank.position), not {chunks!r}."
+            )
+        if receive and not self._sources:
+            raise InvalidUsage(f"Rank {self.number} calls {primitive} but has no source to receive from.")
+        if send and not self._destinations:
+            raise InvalidUsage(f"Rank {self.number} calls {primitive} but has no destination to send to.")
+        if receive and read + len(self._sources) > 1 and not self._call.op:
+            raise InvalidUsage(f"{self._call.nccl_name} has no operator, so this {primitive} cannot reduce.")
+        step = Step(
+            primitive,
+            self._sources if receive else (),
+            tuple([self._place(primitive, chunk, from_output) for chunk in chunks]) if read else (),
+            tuple([self._place(primitive, chunk, True) for chunk in chunks]) if write else (),
+            self._destinations if send else (),
+            sum([chunk.length for chunk in chunks]),
+            self._recording.loop,
+            chunks[0].number,
+        )
+        self._team.steps.append(step)
+
+    def _place(self, primitive: str, chunk: Chunk, in_output: bool) -> Span:
+        span = chunk.write if in_output else chunk.read
+        if span is None:
+            where = "output" if in_output else "input"
+            if self._call.blocks > 1:
+                lack = f"its {where} holds only its own block, block {self.number}"
+            else:
+                lack = f"only the root, rank {self.root}, has an {where}"
+            what = f"block {chunk.number}" if self._call.blocks > 1 else "a chunk"
+            raise InvalidUsage(f"Rank {self.number}'s {primitive} needs {what} in its {where}, but {lack}.")
+        return span
+
+    def _checked(self, peers: Iterable[int]) -> tuple[int, ...]:
+        listed = tuple(peers) if isinstance(peers, Iterable) else (peers,)
+        for peer in listed:
+            if (
+                not (isinstance(peer, Integral) and 0 <= peer < self.size)
+                or peer == self.number
+                or listed.count(peer) > 1
+            ):
+                raise InvalidUsage(
+                    f"Rank {self.number} cannot use the peers {list(listed)}. "
+                    f"List other ranks, from 0 to {self.size - 1}, once each."
+                )
+        return tuple(map(int, listed))
+
+
+Algorithm = Callable[[Rank, Loop], None]
+
+
+def record(
+    algorithm: Algorithm, plan: Plan, channels: list[Channel], rank: int, in_place: bool
+) -> list[Team]:
+    """One rank's schedule: the algorithm, called once for each loop of each channel's part."""
+    teams: list[Team] = []
+    for part in plan.parts:
+        channel = channels[part.channel]
+        recorder = Rank(plan.call, rank, part.channel, channel, in_place)
+        for number, elements in enumerate(plan.loops(part)):
+            recorder._recording.loop = number
+            algorithm(recorder, Loop(plan.call, rank, channel.ring, elements))
+        teams += [team for team in recorder._recording.teams.values() if team.steps]
+    return teams

@@ -1,0 +1,50 @@
+"""LL (low latency): every 4 bytes of data travel with a 4-byte flag, in one atomic 8-byte store. No fence.
+
+A line is 16 bytes: data, flag, data, flag.
+"""
+
+import numpy as np
+
+from ncclmini.planning.chunks import SLOTS
+from ncclmini.protocols.fifo import Bytes, Connection, padded
+from ncclmini.units import round_up
+
+
+def flag(step: int) -> int:
+    """One more than the step, so that neither fresh zeros nor an earlier lap of the FIFO can pass for it."""
+    return (step + 1) % 2**32
+
+
+def wire_size(size: int) -> int:
+    return 2 * round_up(size, 8)
+
+
+def pack(payload: Bytes, step: int) -> Bytes:
+    data = padded(payload, 8).view(np.uint32)
+    words = np.empty(2 * data.size, np.uint32)
+    words[0::2] = data
+    words[1::2] = flag(step)
+    return words.view(np.uint8)
+
+
+def unpack(wire: Bytes, step: int, size: int) -> Bytes | None:
+    """The `size` bytes of payload, or None while any flag is not yet this step's."""
+    words = wire.view(np.uint32)
+    if (words[1::2] != flag(step)).any():
+        return None
+    return words[0::2].copy().view(np.uint8)[:size]
+
+
+def write(connection: Connection, payload: Bytes) -> Bytes:
+    step = connection.send_step
+    # A line that short messages never reach would keep its flag until the 32 bits come round to it again.
+    # So twice in each such cycle, one whole lap of the FIFO overwrites every line.
+    if step % 2**31 >= 2**31 - SLOTS:
+        whole_slot = connection.fifos["LL"].slot_size // 16 * 8
+        payload = np.pad(payload, (0, whole_slot - payload.size))
+    return pack(payload, step)
+
+
+def poll(connection: Connection, size: int, slots: int) -> Bytes | None:
+    step = connection.recv_step
+    return unpack(connection.fifos["LL"].load(step, wire_size(size)), step, size)

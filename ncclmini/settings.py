@@ -1,0 +1,123 @@
+"""The `NCCL_*` variables. They arrive as an argument: the real environment is never read."""
+
+import sys
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from types import FrameType
+
+from ncclmini.errors import InvalidArgument, InvalidUsage, unknown_name
+from ncclmini.units import whole_number
+
+# In NCCL's own order, which breaks ties between equal costs.
+ALGORITHMS = ("Tree", "Ring", "CollNetDirect", "CollNetChain", "NVLS", "NVLSTree", "PAT")
+PROTOCOLS = ("LL", "LL128", "Simple")
+TUNED_COLLECTIVES = ("Broadcast", "Reduce", "AllGather", "ReduceScatter", "AllReduce")
+
+MAX_CHANNELS = 64
+
+_NAME_LISTS = {"NCCL_ALGO": ALGORITHMS, "NCCL_PROTO": PROTOCOLS}
+_TEXTS = ("NCCL_THREAD_THRESHOLDS",)
+_INTEGERS = (
+    "NCCL_BUFFSIZE",
+    "NCCL_LL_BUFFSIZE",
+    "NCCL_LL128_BUFFSIZE",
+    "NCCL_MIN_NCHANNELS",
+    "NCCL_MAX_NCHANNELS",
+    "NCCL_MIN_NRINGS",
+    "NCCL_MAX_NRINGS",
+    "NCCL_MIN_CTAS",
+    "NCCL_MAX_CTAS",
+    "NCCL_NTHREADS",
+    "NCCL_LL128_NTHREADS",
+)
+MODELLED = (*_NAME_LISTS, *_TEXTS, *_INTEGERS)
+
+Environment = Mapping[str, str | int]
+
+
+@dataclass(frozen=True)
+class Settings:
+    variables: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def read(
+        cls,
+        env: Environment | None = None,
+        *,
+        algo: str | None = None,
+        proto: str | None = None,
+        channels: int | None = None,
+    ) -> "Settings":
+        """Check `env` and merge the shorthands into it. A shorthand wins over the variable it stands for."""
+        if not isinstance(env, Mapping | None):
+            raise InvalidArgument(f'env must be a dict such as {{"NCCL_PROTO": "LL"}}, not {env!r}.')
+        variables = {name: str(value) for name, value in (env or {}).items() if value != ""}
+        for name in sorted(variables.keys() - MODELLED, key=str):
+            _warn_not_modelled(str(name))
+            del variables[name]
+        if algo is not None:
+            variables["NCCL_ALGO"] = str(algo)
+        if proto is not None:
+            variables["NCCL_PROTO"] = str(proto)
+        if channels is not None:
+            if whole_number("channels", channels, minimum=1) > MAX_CHANNELS:
+                raise InvalidArgument(f"NCCL has at most {MAX_CHANNELS} channels, not {channels}.")
+            variables["NCCL_MIN_NCHANNELS"] = variables["NCCL_MAX_NCHANNELS"] = str(channels)
+        settings = cls(tuple(sorted(variables.items())))
+        # As in NCCL, a bad value fails when the communicator is made, not at the first call that needs it.
+        for name in _INTEGERS:
+            settings.integer(name, 0)
+        for name in _NAME_LISTS:
+            settings.allowed(name, "AllReduce")
+        return settings
+
+    def text(self, name: str) -> str | None:
+        return dict(self.variables).get(name)
+
+    def integer(self, name: str, default: int) -> int:
+        text = self.text(name)
+        try:
+            return default if text is None else int(text, 16 if "x" in text.lower() else 10)
+        except ValueError:
+            raise InvalidUsage(f"{name} must be a whole number without a unit, not {text!r}.") from None
+
+    def allowed(self, name: str, collective: str) -> frozenset[str] | None:
+        """What `NCCL_ALGO` or `NCCL_PROTO` allows for a collective, or None if it leaves that to NCCL.
+
+        The value is a list of entries such as `Ring;allreduce:^Ring,NVLS`. A later entry replaces an earlier.
+        """
+        known, allowed = _NAME_LISTS[name], None
+        for number, entry in enumerate(filter(None, (self.text(name) or "").split(";"))):
+            prefix, colon, names = entry.rpartition(":")
+            if number and not colon:
+                raise InvalidUsage(
+                    f"In {name}, {entry!r} needs a prefix such as 'allreduce:', or must be first."
+                )
+            listed = {_spelled(name, word, known) for word in names.removeprefix("^").split(",") if word}
+            if not colon or _spelled(f"{name} prefix", prefix, TUNED_COLLECTIVES) == collective:
+                allowed = frozenset(set(known) - listed if names.startswith("^") else listed)
+        return allowed
+
+
+def _spelled(kind: str, word: str, known: tuple[str, ...]) -> str:
+    for name in known:
+        if name.lower() == word.lower():
+            return name
+    raise InvalidUsage(unknown_name(f"{kind} name", word, known))
+
+
+def _warn_not_modelled(name: str) -> None:
+    near = get_close_matches(name.upper(), MODELLED, n=1, cutoff=0.85)
+    guess = f" Did you mean {near[0]}?" if near else ""
+    warn(f"{name} is not modelled by ncclmini and has no effect here.{guess}")
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the caller's own line, however deep inside the package the cause was found."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").startswith("ncclmini."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

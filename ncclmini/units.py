@@ -1,0 +1,74 @@
+"""Sizes, rates and times. GB is 10⁹ bytes, GiB is 2³⁰, and a rate is GB/s in one direction."""
+
+import math
+import re
+from fractions import Fraction
+from numbers import Integral, Real
+
+from ncclmini.errors import InvalidArgument
+
+KiB, MiB, GiB = 1 << 10, 1 << 20, 1 << 30
+
+# The clock counts whole picoseconds, so that equal times compare equal and every run repeats exactly.
+PS_PER_US = 1_000_000
+
+_SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?(b?)", re.IGNORECASE)
+
+
+def parse_size(size: int | str) -> int:
+    """Bytes from an integer or from text: "256MiB", "1 GB", or "8G", which is binary as in nccl-tests."""
+    if not isinstance(size, str):
+        return whole_number("A size in bytes", size)
+    match = _SIZE.fullmatch(size.strip())
+    if not match:
+        raise InvalidArgument(f'Cannot read the size {size!r}. Write it like 4096, "256MiB" or "1 GB".')
+    number, prefix, binary, suffix = match.groups()
+    if suffix == "b" and prefix and prefix.isupper():
+        raise InvalidArgument(f"{size!r} reads as bits. A size is in bytes: end it with a capital B.")
+    base = 1000 if suffix and not binary else 1024
+    power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+    return int(Fraction(number) * base**power)
+
+
+def format_size(size: float) -> str:
+    """Bytes in the largest binary unit that fits: "1.5 MiB"."""
+    for unit, scale in (("TiB", 1 << 40), ("GiB", GiB), ("MiB", MiB), ("KiB", KiB)):
+        if size >= scale:
+            return f"{size / scale:.4g} {unit}"
+    return f"{size:.4g} B"
+
+
+def format_time(time_us: float) -> str:
+    """Microseconds in a unit that suits them: "12.35 µs"."""
+    for unit, scale in (("s", 1e6), ("ms", 1e3), ("µs", 1.0)):
+        if time_us >= scale:
+            return f"{time_us / scale:.4g} {unit}"
+    return f"{time_us * 1e3:.4g} ns" if time_us else "0 µs"
+
+
+def to_ps(time_us: float) -> int:
+    return round(time_us * PS_PER_US)
+
+
+def ceil_div(amount: int, divisor: int) -> int:
+    return -(-amount // divisor)
+
+
+def round_up(amount: int, multiple: int) -> int:
+    return ceil_div(amount, multiple) * multiple
+
+
+def whole_number(what: str, value: object, minimum: int = 0) -> int:
+    """`value` as an int, if it is one of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise InvalidArgument(f"{what} must be a whole number, {minimum} or more, not {value!r}.")
+    return int(value)
+
+
+def quantity(what: str, value: object, *, may_be_zero: bool = True) -> float:
+    """`value` as a float, if it is a finite number that is not negative."""
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not (0 < number < math.inf or (number == 0 and may_be_zero)):
+        wanted = "0 or more" if may_be_zero else "above 0"
+        raise InvalidArgument(f"{what} must be a finite number, {wanted}, not {value!r}.")
+    return number
