@@ -5,10 +5,12 @@ Python, such as `time.sleep`, runs no lines and has to be interrupted by hand. T
 is no security boundary.
 """
 
+import dis
 import inspect
 import sys
 from collections.abc import Callable
-from types import FrameType
+from functools import lru_cache
+from types import CodeType, FrameType
 from typing import Any
 
 from ncclmini.course.exercise import Exercise
@@ -60,10 +62,13 @@ class Watch:
             self._spend()  # a call into a library counts as one line
         elif learners:
             self._outermost = frame
-        return self._on_line if learners else None
+        if not learners:
+            return None
+        frame.f_trace_opcodes = _jumps_on_the_spot(frame.f_code)
+        return self._on_line
 
     def _on_line(self, frame: FrameType, event: str, _argument: object) -> Any:
-        if event == "line":
+        if event in ("line", "opcode"):
             self._spend()
         elif event == "return" and frame is self._outermost:
             self._outermost = None
@@ -93,6 +98,12 @@ class Watch:
                     frame.f_trace = self._on_line
                 frame = frame.f_back
             sys.settrace(self._on_call)
+
+
+@lru_cache
+def _jumps_on_the_spot(code: CodeType) -> bool:
+    """Whether the code has a loop like `while True: pass`, for which Python reports no lines."""
+    return any(op.opname == "JUMP_BACKWARD" and op.argval == op.offset for op in dis.get_instructions(code))
 
 
 def _full_name(item: object) -> str:

@@ -9,7 +9,7 @@ import ipywidgets
 from ncclmini.errors import InvalidArgument, NcclError, unknown_name
 from ncclmini.viz.figure import Figure
 from ncclmini.viz.stepper import Stepper
-from ncclmini.viz.svg import MAX_WIDTH, Picture
+from ncclmini.viz.svg import Picture
 
 Draw = Callable[..., Figure | Sequence[Picture]]
 
@@ -30,7 +30,8 @@ class Slider:
 
     def widget(self) -> Any:
         slider = ipywidgets.SelectionSlider(options=self.options, value=self.start, readout=False)
-        readout = ipywidgets.Label()  # the slider's own readout cuts long text short
+        # The slider's own readout cuts long text short.
+        readout = ipywidgets.Label(layout={"flex": "none", "margin": "2px 12px"})
         ipywidgets.dlink((slider, "label"), (readout, "value"))
         return slider, ipywidgets.HBox([slider, readout])
 
@@ -59,11 +60,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
             self.inputs[name], cell = control.widget()
             self.inputs[name].observe(self._redraw, "value")
             cells += [ipywidgets.Label(control.label or name.replace("_", " ")), cell]
-        layout = {
-            "grid_template_columns": "max-content 1fr",
-            "grid_gap": "0 12px",
-            "max_width": f"{MAX_WIDTH}px",
-        }
+        layout = {"grid_template_columns": "max-content 1fr", "grid_gap": "0 12px"}
         self._panel = ipywidgets.GridBox(cells, layout=layout)
         self.still = self._redraw()
 

@@ -63,6 +63,14 @@ function render({ model, el }) {
   next.onclick = () => goTo(slider.valueAsNumber + 1);
   play.onclick = () => (timer === null ? start() : pause());
   slider.oninput = () => goTo(slider.valueAsNumber);
+  slider.onkeydown = (event) => {
+    // JupyterLab cancels what these keys normally do to a slider.
+    const step = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 }[event.key];
+    if (!step) return;
+    event.preventDefault();
+    event.stopPropagation();
+    goTo(slider.valueAsNumber + step);
+  };
   model.on("change:_frames", reset);
   reset();
   return pause;

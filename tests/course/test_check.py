@@ -69,6 +69,10 @@ def swallows_everything(size, piece):
             continue
 
 
+def spins(size, piece):
+    while True: pass  # noqa: E701  # fmt: skip
+
+
 def recursive(size, piece):
     return recursive(size, piece)
 
@@ -98,6 +102,7 @@ def hides_the_call(size, piece):
         (7, ["should be a function"]),
         (recursive, ["RecursionError"]),
         (endless, ["20,000 lines", "endless(4, 2)", "The end of what your code printed"]),
+        (spins, ["20,000 lines"]),
         (swallows_everything, ["20,000 lines"]),
         (units.ceil_div, ["uses ncclmini.units.ceil_div"]),
         (functools.partial(units.ceil_div), ["uses ncclmini.units.ceil_div"]),
