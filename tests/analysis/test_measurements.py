@@ -1,0 +1,31 @@
+import json
+
+import numpy as np
+import pytest
+
+from ncclmini import InvalidArgument
+from ncclmini.analysis.measurements import sweep
+from ncclmini.datafiles import data_path
+
+STORED = json.loads(data_path("measurements", "sweeps.json").read_text(encoding="utf-8"))["sweeps"]
+
+
+def test_a_sweep_says_what_was_measured():
+    measured = sweep("a100x8-superbench-all_reduce")
+    assert (measured.sizes[0], measured.times_us[0]) == (1024, 36.07)
+    assert (measured.ranks, measured.collective) == (8, "all_reduce")
+    assert sweep("a100x8-2n-hdr-ring-all_reduce").description == "16 × A100 (DGX) in 2 nodes, forced to Ring"
+
+
+def test_every_sweep_is_in_order_and_credited():
+    credits = data_path("README.md").read_text(encoding="utf-8")
+    for name, entry in STORED.items():
+        measured = sweep(name)
+        assert measured.sizes.shape == measured.times_us.shape, name
+        assert np.all(np.diff(measured.sizes) > 0) and np.all(measured.times_us > 0), name
+        assert f"{measured.source.split('@')[0]}) | {entry['licence']} |" in credits, name
+
+
+def test_an_unknown_name_is_answered_with_the_right_one():
+    with pytest.raises(InvalidArgument, match="h100x8-dgxc-all_reduce"):
+        sweep("h100x8-dgxc-allreduce")
