@@ -26,10 +26,10 @@ def read_chapter(source: Path, *, solved: bool) -> list[NotebookNode]:
     for number, cell in enumerate(jupytext.read(source, fmt="py:percent").cells):
         metadata = {"tags": cell.metadata.tags} if "tags" in cell.metadata else {}
         if cell.cell_type == "code":
-            make, text = v4.new_code_cell, _code(cell.source, solved, source)
+            cells.append(v4.new_code_cell(_code(cell.source, solved, source)))
         else:
-            make, text = v4.new_markdown_cell, _from_solutions(cell.source) if solved else cell.source
-        cells.append(make(text, id=f"cell-{number}", metadata=metadata))
+            cells.append(v4.new_markdown_cell(_from_solutions(cell.source) if solved else cell.source))
+        cells[-1].update(id=f"cell-{number}", metadata=metadata)
     if not cells or cells[0].cell_type != "markdown" or not cells[0].source.startswith("# "):
         raise ChapterError(f"{source.name} must begin with a Markdown cell whose first line is '# Title'.")
     if solved:

@@ -22,10 +22,14 @@ Value = tuple[Share, ...]  # the shares reduced into a cell, oldest first. Empty
 
 
 class Move(NamedTuple):
-    """A step, and the value that it stored or sent, cell by cell."""
+    """A step, and the value that it stored or sent, cell by cell.
+
+    Its `round` is one more than that of any step it depends on: the time, if every step took one tick.
+    """
 
     record: StepRecord
     value: list[Value]
+    round: int
 
 
 class Provenance:
@@ -49,7 +53,8 @@ class Provenance:
         for rank in filter(call.has_input, range(call.ranks)):
             for cell in range(self.block_cells * call.input_blocks):
                 self._memory[self._address(rank, 0, INPUT, cell)] = (Share(rank, cell),)
-        self._in_flight: dict[tuple[int, int, int], deque[list[Value]]] = defaultdict(deque)
+        self._in_flight: dict[tuple[int, int, int], deque[Move]] = defaultdict(deque)
+        self._next_round: dict[tuple[int, int, str], int] = defaultdict(int)
         self.moves = [self._replay(record) for record in trace.steps]
 
     def output(self, rank: int) -> list[Value]:
@@ -65,7 +70,7 @@ class Provenance:
             return [(Share(call.root or 0, cell),) for cell in cells]
         if call.collective == "all_gather":
             return [(Share(*divmod(cell, self.block_cells)),) for cell in cells]
-        offset = rank * self.block_cells if call.collective == "reduce_scatter" else 0
+        offset = self.offset(rank, OUTPUT)
         return [tuple(Share(owner, offset + cell) for owner in range(call.ranks)) for cell in cells]
 
     def wrong_cells(self, rank: int) -> list[int]:
@@ -84,6 +89,15 @@ class Provenance:
         first = span.start // self.cell_length
         return range(first, first + span.length // self.cell_length)
 
+    def offset(self, rank: int, buffer: str) -> int:
+        """Where a rank's input or output lies within the larger of the two, in cells."""
+        blocks = self.call.input_blocks if buffer == INPUT else self.call.output_blocks
+        return rank * self.block_cells if blocks < self.call.blocks else 0
+
+    def origin(self, share: Share) -> int:
+        """The cell of the larger buffer that a share belongs in."""
+        return self.offset(share.rank, INPUT) + share.cell
+
     def _output_cells(self, rank: int) -> range:
         return range(self.block_cells * self.call.output_blocks if self.call.has_output(rank) else 0)
 
@@ -92,8 +106,7 @@ class Provenance:
             return rank, f"{SCRATCH} {channel}", cell
         if rank not in self._in_place:
             return rank, buffer, cell
-        blocks = self.call.input_blocks if buffer == INPUT else self.call.output_blocks
-        return rank, OUTPUT, cell + (rank * self.block_cells if blocks < self.call.blocks else 0)
+        return rank, OUTPUT, self.offset(rank, buffer) + cell
 
     def _replay(self, record: StepRecord) -> Move:
         rank, channel, step = record.rank, record.channel, record.step
@@ -106,14 +119,19 @@ class Provenance:
         value: list[Value] = [()] * (step.length // self.cell_length)
         # Empty messages are left out at both ends, because under LL the receiver does not wait for them.
         queues = [self._in_flight[source, rank, channel] for source in step.sources] if value else []
-        operands = [queue.popleft() for queue in queues if queue]
+        messages = [queue.popleft() for queue in queues if queue]
+        operands = [message.value for message in messages]
         operands.append([self._memory.get(address, ()) for address in addresses(step.reads)])
         for operand in operands:
             for cell, shares in enumerate(operand[: len(value)]):
                 value[cell] += shares
-        move = Move(record, value)
+        team = rank, channel, record.team
+        move = Move(
+            record, value, max([self._next_round[team]] + [message.round + 1 for message in messages])
+        )
+        self._next_round[team] = move.round + 1
         for address, shares in zip(addresses(step.writes), value, strict=False):
             self._memory[address], self._writers[address] = shares, move
         for destination in step.destinations if value else ():
-            self._in_flight[rank, destination, channel].append(value)
+            self._in_flight[rank, destination, channel].append(move)
         return move

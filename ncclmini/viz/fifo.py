@@ -76,7 +76,8 @@ def _slot(canvas: Canvas, moment: FifoMoment, index: int, sender: int, receiver:
 
 def _bytes_in(slot: Slot, slot_size: int) -> int:
     """A message that takes several slots fills the first before it spills into the next."""
-    assert slot.transfer and slot.step is not None
+    assert slot.transfer
+    assert slot.step is not None
     earlier = (slot.step - slot.transfer.step) * slot_size
     return min(max(slot.transfer.wire_size - earlier, 0), slot_size)
 

@@ -18,12 +18,13 @@ def test_a_sweep_says_what_was_measured():
 
 
 def test_every_sweep_is_in_order_and_credited():
-    credits = data_path("README.md").read_text(encoding="utf-8")
+    readme = data_path("README.md").read_text(encoding="utf-8")
     for name, entry in STORED.items():
         measured = sweep(name)
         assert measured.sizes.shape == measured.times_us.shape, name
-        assert np.all(np.diff(measured.sizes) > 0) and np.all(measured.times_us > 0), name
-        assert f"{measured.source.split('@')[0]}) | {entry['licence']} |" in credits, name
+        assert np.all(np.diff(measured.sizes) > 0), name
+        assert np.all(measured.times_us > 0), name
+        assert f"{measured.source.split('@')[0]}) | {entry['licence']} |" in readme, name
 
 
 def test_an_unknown_name_is_answered_with_the_right_one():

@@ -1,0 +1,85 @@
+"""Puts into words the first thing that is wrong with the result of a learner's algorithm."""
+
+from collections import Counter
+
+from ncclmini.analysis.provenance import Move, Provenance, Share, Value
+from ncclmini.loop import Loop
+from ncclmini.schedule import OUTPUT
+
+
+def first_fault(history: Provenance) -> str:
+    """Empty if every output holds each share that it should exactly once, and no message is left over."""
+    for rank in range(history.call.ranks):
+        if wrong := history.wrong_cells(rank):
+            return "\n".join([*_symptom(history, rank, wrong[0]), *_cause(history, rank, wrong[0])])
+    for sender, receiver in history.unread()[:1]:
+        return (
+            f"  The outputs are right, but rank {receiver} never receives rank {sender}'s last message.\n"
+            "It would stay in the FIFO, and the next call would take it for its own."
+        )
+    return ""
+
+
+def _symptom(history: Provenance, rank: int, cell: int) -> list[str]:
+    held, wanted = history.output(rank)[cell], history.expected(rank)[cell]
+    place = history.offset(rank, OUTPUT) + cell
+    subject = f"  rank {rank}'s {_name(history, place)}"
+    if history.call.collective == "all_gather":
+        rows = (("should hold", history.expected(rank)), ("holds", history.output(rank)))
+        blocks = {verb: values[:: history.block_cells] for verb, values in rows}
+        return [
+            f"  rank {rank} {verb:<12} [{' '.join(f'b{value[0].rank}' if value else '--' for value in values)}]"
+            for verb, values in blocks.items()
+        ]
+    if not held:
+        return [f"{subject} never gets a value."]
+    if strays := [share for share in held if history.origin(share) != place]:
+        return [f"{subject} holds {_share(history, strays[0])}, which belongs elsewhere."]
+    missing, extra = Counter(wanted) - Counter(held), Counter(held) - Counter(wanted)
+    lines = [f"{subject} lacks rank {share.rank}'s share." for share in missing][:2]
+    for share, surplus in list(extra.items())[:1]:
+        times = "twice" if surplus == 1 else f"{surplus + 1} times"
+        lines.append(f"{subject} has rank {share.rank}'s share counted {times}.")
+    return lines
+
+
+def _cause(history: Provenance, rank: int, cell: int) -> list[str]:
+    for move in sorted(history.moves, key=lambda move: (move.round, move.record.rank)):
+        for value in move.value:
+            if len({history.origin(share) for share in value}) > 1:
+                return [
+                    f"{_when(move)} received {_name(history, history.origin(value[0]))}{_sender(move)} "
+                    f"and added {_share(history, value[-1])} to it."
+                ]
+    last = history.last_write(rank, cell)
+    place = _name(history, history.offset(rank, OUTPUT) + cell)
+    if last is None:
+        return [f"None of rank {rank}'s steps stores {place}."]
+    took = "received" if last.record.step.sources else "took"
+    content = _content(history, history.output(rank)[cell])
+    return [f"{_when(last)} {took} {content}{_sender(last)} and stored it as {place}."]
+
+
+def _name(history: Provenance, cell: int) -> str:
+    """What `loop.chunk` calls the stretch that this cell of the larger buffer lies in."""
+    call = history.call
+    if call.blocks > 1:
+        return f"block {cell // history.block_cells}"
+    length = Loop(call, 0, range(call.ranks), range(call.elements)).chunk(0).length
+    return f"chunk {cell * history.cell_length // length}"
+
+
+def _share(history: Provenance, share: Share) -> str:
+    return f"rank {share.rank}'s {_name(history, history.origin(share))}"
+
+
+def _content(history: Provenance, value: Value) -> str:
+    return _name(history, history.origin(value[0])) if value else "data that nobody had written yet"
+
+
+def _when(move: Move) -> str:
+    return f"In its step {move.record.number} ({move.record.step.primitive}), rank {move.record.rank}"
+
+
+def _sender(move: Move) -> str:
+    return "".join(f" from rank {source}" for source in move.record.step.sources[:1])

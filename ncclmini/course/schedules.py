@@ -1,0 +1,119 @@
+"""Judges a learner's algorithm by running it, and following where every element came from."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from ncclmini import algorithms
+from ncclmini.analysis.provenance import Provenance
+from ncclmini.api import Run, run
+from ncclmini.course.diagnosis import first_fault
+from ncclmini.course.exercise import Judge, NotYet, trying
+from ncclmini.errors import Hang, InvalidArgument, InvalidUsage
+from ncclmini.hardware.cluster import Cluster
+from ncclmini.planning.call import ROOTED
+from ncclmini.primitives import Algorithm
+from ncclmini.viz.ring import ring_frames
+from ncclmini.viz.svg import Picture
+
+PACKAGE_ALGORITHMS = (algorithms,)
+
+Budget = Callable[[int], float]
+
+
+def runs_as(
+    collective: str,
+    *,
+    sends: Budget | None = None,
+    steps: Budget | None = None,
+    volume: Budget | None = None,
+    ranks: Sequence[int] = (2, 3, 4, 5, 8),
+    neighbours_only: bool = True,
+) -> Judge:
+    """A judge for a function `(rank, loop)`. Each budget is for the busiest rank, as a function of k.
+
+    `sends` counts messages, `steps` primitives, and `volume` the bytes sent, as a multiple of the size N.
+    """
+    budgets = {"sends": sends, "steps": steps, "× N bytes sent": volume}
+
+    def judge(algorithm: Algorithm) -> str:
+        if not callable(algorithm):
+            raise NotYet("pass the function itself, without calling it.")
+        spent = []
+        for tried, k in enumerate(ranks):
+            so_far = f"right with {_listed(ranks[:tried])} ranks, " if tried else ""
+            runs = [_correct_run(collective, algorithm, k, *case, so_far) for case in _cases(collective, k)]
+            if neighbours_only:
+                _check_neighbours(runs[0])
+            spent = _check_budgets(runs[0], budgets)
+        return f"right with {_listed(ranks)} ranks. With {ranks[-1]}, the busiest rank used {_listed(spent)}."
+
+    return judge
+
+
+def _cases(collective: str, k: int) -> Iterator[tuple[int, int]]:
+    """Input lengths and roots. The first divides evenly, and is the one that budgets are measured on."""
+    even, uneven = {"all_gather": (8, 3), "reduce_scatter": (8 * k, 3 * k)}.get(
+        collective, (8 * k, 4 * k + 1)
+    )
+    yield even, 0
+    yield uneven, 0
+    if collective in ROOTED:
+        yield from ((even, root) for root in sorted({1, k - 1}))
+
+
+def _correct_run(collective: str, algorithm: Algorithm, k: int, length: int, root: int, so_far: str) -> Run:
+    case = f"{k} ranks ({length} elements each" + (f", root {root})" if collective in ROOTED else ")")
+    inputs = [np.arange(length, dtype=np.float32) + 1000 * rank for rank in range(k)]
+    try:
+        with trying(case):
+            result = run(collective, inputs, Cluster.ideal(k), root=root, algo=algorithm)
+    except Hang as hang:
+        advice = "Does every receive have a send to match it, and does somebody send first?"
+        raise NotYet(f"{so_far}stuck with {case}.\n{hang}\n{advice}") from None
+    except InvalidUsage as error:
+        raise NotYet(f"{so_far}wrong with {case}.\n  {error}") from None
+    if fault := first_fault(Provenance(result.trace)):
+        raise NotYet(f"{so_far}wrong with {case}.\n{fault}", _last_frame(result))
+    return result
+
+
+def _check_neighbours(result: Run) -> None:
+    k = result.plan.call.ranks
+    for transfer in result.trace.transfers:
+        if (transfer.receiver - transfer.sender) % k not in (1, k - 1):
+            raise NotYet(
+                f"the result is right, but with {k} ranks, rank {transfer.sender} sends to rank "
+                f"{transfer.receiver}, which is not its neighbour in the ring."
+            )
+
+
+def _check_budgets(result: Run, budgets: dict[str, Budget | None]) -> list[str]:
+    call, trace = result.plan.call, result.trace
+    usage = {
+        "sends": max(Counter(transfer.sender for transfer in trace.transfers).values()),
+        "steps": max(Counter(record.rank for record in trace.steps).values()),
+        "× N bytes sent": max(map(trace.bytes_sent, range(call.ranks))) / call.size,
+    }
+    spent = []
+    for what, budget in budgets.items():
+        allowed = f" (budget {budget(call.ranks):.3g})" if budget else ""
+        spent.append(f"{usage[what]:.3g} {what}{allowed}")
+        if budget and usage[what] > budget(call.ranks) + 1e-9:
+            raise NotYet(
+                f"the result is right, but over budget: with {call.ranks} ranks, the busiest uses {spent[-1]}."
+            )
+    return spent
+
+
+def _last_frame(result: Run) -> Picture | None:
+    with suppress(InvalidArgument):  # too many chunks to draw
+        return ring_frames(result)[-1]
+    return None
+
+
+def _listed(items: Sequence[object]) -> str:
+    *others, last = map(str, items)
+    return f"{', '.join(others)} and {last}" if others else last

@@ -1,0 +1,239 @@
+"""A ring, step by step: whose shares are in each output chunk and in each message."""
+
+import math
+from itertools import pairwise
+
+from ncclmini.analysis.provenance import Move, Provenance, Value
+from ncclmini.api import Run
+from ncclmini.errors import InvalidArgument
+from ncclmini.schedule import INPUT, OUTPUT, SCRATCH, Span
+from ncclmini.viz.palette import ALERT, CARD, FAINT, INK, MUTED, RULE, rank_colour, tint
+from ncclmini.viz.svg import Canvas, Picture
+
+_MOST_RANKS, _MOST_CHUNKS = 8, 16
+
+
+def ring_frames(run: Run) -> list[Picture]:
+    """The start, and then one picture for each step that the ranks take together."""
+    drawing = _RingDrawing(run)
+    rounds: list[list[Move]] = [
+        [] for _ in range(1 + max((move.round for move in drawing.moves), default=-1))
+    ]
+    for move in drawing.moves:
+        rounds[move.round].append(move)
+    frames = [drawing.frame("Before the first step", [])]
+    return frames + [
+        drawing.frame(f"Step {i} of 0 to {len(rounds) - 1}", moves) for i, moves in enumerate(rounds)
+    ]
+
+
+class _RingDrawing:
+    """Draws frames in order, and keeps track of what the outputs hold by then."""
+
+    def __init__(self, run: Run) -> None:
+        self.call = call = run.plan.call
+        self.history = history = Provenance(run.trace)
+        self.moves = history.moves
+        edges = {block * history.block_cells for block in range(call.blocks + 1)}
+        for move in self.moves:
+            for span in move.record.step.reads + move.record.step.writes:
+                if cells := self._cells(move.record.rank, span):
+                    edges |= {cells.start, cells.stop}
+        self.chunks = [range(*pair) for pair in pairwise(sorted(edges))]
+        if call.ranks > _MOST_RANKS or len(self.chunks) > _MOST_CHUNKS:
+            raise InvalidArgument(
+                f"A ring picture has room for {_MOST_RANKS} ranks and {_MOST_CHUNKS} chunks, not "
+                f"{call.ranks} and {len(self.chunks)}. Run a smaller case, or draw a timeline."
+            )
+        self.word = "block" if call.blocks > 1 else "chunk"
+        self.held: dict[tuple[int, int], Value] = {}
+        self.ring = _ring_order(self.moves, call.ranks)
+        roomy = call.ranks <= 4
+        self.pitch = min(34.0, (190 if roomy else 136) / max(len(self.chunks), 1))
+        self.cell_height = (14 * call.ranks if roomy else 6 * call.ranks) if call.op else 26
+        self.card = complex(max(self.pitch * len(self.chunks) + 40, 166), self.cell_height + 80)
+        self.height = 110 + self.card.imag + {1: 0, 2: 0, 3: 210, 4: 220, 5: 340, 6: 380}.get(call.ranks, 470)
+
+    def frame(self, heading: str, moves: list[Move]) -> Picture:
+        for move in moves:
+            cells = [cell for span in move.record.step.writes for cell in self._cells(move.record.rank, span)]
+            self.held |= {
+                (move.record.rank, cell): value for cell, value in zip(cells, move.value, strict=False)
+            }
+        canvas = Canvas(760, self.height)
+        primitives = " and ".join(sorted({move.record.step.primitive for move in moves}))
+        title = f"{self.call.nccl_name}. {heading}" + (f": {primitives}" if 0 < len(primitives) < 48 else "")
+        canvas.text(16, 22, title, size=15, bold=True)
+        messages = {(move.record.rank, to): move for move in moves for to in move.record.step.destinations}
+        ring_edges = (
+            set(zip(self.ring, self.ring[1:] + self.ring[:1], strict=True)) if self.call.ranks > 1 else set()
+        )
+        for sender, receiver in sorted(ring_edges | messages.keys()):
+            two_way = (receiver, sender) in ring_edges | messages.keys()
+            self._draw_edge(canvas, sender, receiver, messages.get((sender, receiver)), two_way)
+        for rank in self.ring:
+            self._draw_rank(canvas, rank, [move for move in moves if move.record.rank == rank])
+        key = (
+            "Each stripe is one rank's share of the result."
+            if self.call.op
+            else "Data has its first owner's colour."
+        )
+        canvas.text(
+            16,
+            self.height - 18,
+            f"{key} A bold frame marks what this step reads or writes.",
+            size=12,
+            fill=MUTED,
+        )
+        written = sum((rank, chunk.start) in self.held for rank in self.ring for chunk in self.chunks)
+        sent = f"{len(messages)} messages are on their way"
+        return canvas.picture(
+            f"{title}. {self.call.ranks} ranks; {sent}, and {written} output {self.word}s are written."
+        )
+
+    def _centre(self, rank: int) -> complex:
+        """Position 0 is at the top left, and data flows clockwise. The ring is stretched to fill the card."""
+        k = self.call.ranks
+        turns = [2 * math.pi * (position - 0.5) / k for position in range(k)]
+        xs, ys = [math.sin(turn) for turn in turns], [-math.cos(turn) for turn in turns]
+
+        def stretched(values: list[float], room: float) -> float:
+            low, high = min(values), max(values)
+            return (
+                room * ((values[self.ring.index(rank)] - low) / (high - low) - 0.5)
+                if high - low > 1e-6
+                else 0
+            )
+
+        width = (740 if k > 4 else 660) - self.card.real
+        return complex(
+            380 + stretched(xs, width), self.height / 2 + 4 + stretched(ys, self.height - 84 - self.card.imag)
+        )
+
+    def _draw_edge(
+        self, canvas: Canvas, sender: int, receiver: int, move: Move | None, two_way: bool
+    ) -> None:
+        start, end = self._centre(sender), self._centre(receiver)
+        way = end - start
+        inside = min(
+            (self.card.real / 2 + 4) / (abs(way.real) or 1e-9),
+            (self.card.imag / 2 + 4) / (abs(way.imag) or 1e-9),
+        )
+        aside = -1j * way / abs(way) * (24 if two_way else 0)
+        start, end = start + way * inside + aside, end - way * inside + aside
+        canvas.arrow(start.real, start.imag, end.real, end.imag, stroke=INK if move else RULE, thickness=2)
+        if move is None:
+            return
+        middle = (start + end) / 2 - 3 * way / abs(way)
+        if not move.value:
+            canvas.text(middle.real, middle.imag, "empty", size=12, fill=MUTED, anchor="middle", halo=True)
+            return
+        shares = move.value[0]
+        origin = self.history.origin(shares[0]) if shares else 0
+        number = next((i for i, chunk in enumerate(self.chunks) if origin in chunk), 0)
+        height = min(self.cell_height, 40) if two_way else self.cell_height
+        self._draw_cell(canvas, middle.real - 12, middle.imag - height / 2, 24, height, shares, origin, INK)
+        label = f"{self.word} {number}"
+        if abs(way.imag) < 1:
+            side = 1 if aside.imag > 0 else -1
+            canvas.text(
+                middle.real,
+                middle.imag + side * (height / 2 + 10),
+                label,
+                size=12,
+                anchor="middle",
+                halo=True,
+            )
+        elif (aside.real or 380 - middle.real) > 0:
+            canvas.text(middle.real + 17, middle.imag, label, size=12, halo=True)
+        else:
+            canvas.text(middle.real - 17, middle.imag, label, size=12, anchor="end", halo=True)
+
+    def _draw_rank(self, canvas: Canvas, rank: int, moves: list[Move]) -> None:
+        corner, colour = self._centre(rank) - self.card / 2, rank_colour(rank)
+        x, y = corner.real, corner.imag
+        canvas.rect(x, y, self.card.real, self.card.imag, fill=CARD, stroke=colour, thickness=2, radius=6)
+        canvas.rect(x, y, self.card.real, 21, fill=colour, radius=5, label=f"rank {rank}")
+        steps = [move.record.step for move in moves]
+        touched = {
+            (span.buffer, cell)
+            for step in steps
+            for span in step.reads + step.writes
+            for cell in self._cells(rank, span)
+        }
+        left = x + (self.card.real - self.pitch * len(self.chunks)) / 2 + 13
+        for buffer, name, top, height in ((INPUT, "in", 41, 11), (OUTPUT, "out", 59, self.cell_height)):
+            canvas.text(left - 4, y + top + height / 2, name, size=12, fill=MUTED, anchor="end")
+            extent = self._extent(rank, buffer)
+            for number, chunk in enumerate(self.chunks):
+                if chunk.start not in extent:
+                    continue
+                edge = INK if (buffer, chunk.start) in touched else RULE
+                box = left + number * self.pitch, y + top, self.pitch - 3, height
+                if buffer == INPUT:
+                    canvas.rect(
+                        *box, fill=colour, stroke=edge, thickness=2.5 if edge == INK else 0.5, radius=1
+                    )
+                else:
+                    self._draw_cell(canvas, *box, self.held.get((rank, chunk.start), ()), chunk.start, edge)
+        for number in range(0, len(self.chunks), 1 if self.pitch > 14 else 2):
+            canvas.text(
+                left + (number + 0.5) * self.pitch - 1.5, y + 32, number, size=12, fill=MUTED, anchor="middle"
+            )
+        if len(steps) == 1:
+            canvas.text(
+                x + self.card.real / 2, y + self.card.imag - 11, steps[0].primitive, size=12, anchor="middle"
+            )
+
+    def _draw_cell(
+        self,
+        canvas: Canvas,
+        x: float,
+        y: float,
+        width: float,
+        height: float,
+        shares: Value,
+        cell: int,
+        edge: str,
+    ) -> None:
+        """Shares that are counted twice, or belong in another chunk, are crossed out."""
+        owners = [share.rank for share in shares]
+        canvas.rect(x, y, width, height, fill=FAINT, radius=1)
+        stripe = height / self.call.ranks if self.call.op else height
+        for owner in sorted(set(owners)):
+            label = str(owner) if stripe >= 13 and width >= 11 else ""
+            top = y + owner * stripe if self.call.op else y
+            canvas.rect(x, top, width, stripe, fill=rank_colour(owner), radius=0, label=label, size=12)
+        wrong = len(set(owners)) < len(owners) or any(self.history.origin(share) != cell for share in shares)
+        canvas.rect(
+            x, y, width, height, fill="none", stroke=edge, thickness=2.5 if edge == INK else 1, radius=1
+        )
+        if wrong:
+            for colour, thickness in ((tint(ALERT, 0.1), 5), (ALERT, 2.5)):
+                canvas.line(x, y + height, x + width, y, stroke=colour, thickness=thickness)
+
+    def _extent(self, rank: int, buffer: str) -> range:
+        call = self.call
+        blocks = (
+            call.has_input(rank) * call.input_blocks
+            if buffer == INPUT
+            else call.has_output(rank) * call.output_blocks
+        )
+        return self._cells(rank, Span(buffer, 0, blocks * call.elements))
+
+    def _cells(self, rank: int, span: Span) -> range:
+        """A span as cells of the larger buffer, so that inputs and outputs line up. Scratch is not drawn."""
+        cells, offset = self.history.cells(span), self.history.offset(rank, span.buffer)
+        return range(0) if span.buffer == SCRATCH else range(cells.start + offset, cells.stop + offset)
+
+
+def _ring_order(moves: list[Move], ranks: int) -> list[int]:
+    """The order in which data goes round on channel 0, or rank order if it does not follow one ring."""
+    successor: dict[int, int] = {}
+    for move in moves:
+        if move.record.channel == 0 and move.record.step.destinations:
+            successor.setdefault(move.record.rank, move.record.step.destinations[0])
+    ring = [0]
+    while successor.get(ring[-1], 0) not in ring:
+        ring.append(successor[ring[-1]])
+    return ring if len(ring) == ranks and ring[1:2] != [ranks - 1] else list(range(ranks))

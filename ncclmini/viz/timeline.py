@@ -1,0 +1,87 @@
+"""A run against time: a row for each rank, and a bar for each message while it is on its way."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from ncclmini.engine.history import Transfer
+from ncclmini.engine.trace import Trace
+from ncclmini.units import PS_PER_US, format_time
+from ncclmini.viz.axis import Axis
+from ncclmini.viz.palette import ALERT, CARD, FAINT, MUTED, RULE, rank_colour
+from ncclmini.viz.svg import Canvas, Picture, text_width
+
+_LEFT, _RIGHT, _TOP, _ROW = 76, 730, 58, 26
+_MOST_ROWS = 16
+
+
+@dataclass
+class _Bar:
+    left: float
+    right: float
+    label: str
+
+
+def timeline(trace: Trace, title: str = "Who sends when", until_us: float | None = None) -> Picture:
+    """`until_us` fixes the end of the time axis, so that two timelines can be compared."""
+    ranks = sorted({call.rank for call in trace.calls})
+    shown = ranks[:_MOST_ROWS]
+    sent: dict[int, list[Transfer]] = defaultdict(list)
+    for transfer in trace.transfers:
+        sent[transfer.sender].append(transfer)
+    last_arrival_us = max((transfer.arrival_ps for transfer in trace.transfers), default=0) / PS_PER_US
+    end_us = max(trace.time_us, last_arrival_us)
+    span_us = until_us or end_us or 1.0
+    scale = (_RIGHT - _LEFT) / span_us
+    bottom = _TOP + _ROW * len(shown)
+    by_receiver = any(len({transfer.receiver for transfer in sent[rank]}) > 1 for rank in shown)
+
+    canvas = Canvas(760, bottom + 52)
+    canvas.text(16, 20, title, size=15, bold=True)
+    legend = "A bar is a message on its way" + (
+        " to the rank named." if by_receiver else ", with its chunk's number."
+    )
+    cut = f" First {len(shown)} of {len(ranks):,} ranks." if ranks != shown else ""
+    canvas.text(16, 40, legend + cut, size=12, fill=MUTED)
+    for row, rank in enumerate(shown):
+        top = _TOP + _ROW * row
+        canvas.text(_LEFT - 10, top + 11, f"rank {rank}", anchor="end")
+        canvas.rect(_LEFT, top, _RIGHT - _LEFT, 22, fill=FAINT, radius=0)
+        for bar in _bars(sent[rank], scale, by_receiver):
+            width = max(bar.right - bar.left, 1)
+            label = bar.label if text_width(bar.label, 12) + 3 < width else ""
+            edge = CARD if width > 3 else "none"
+            canvas.rect(
+                bar.left, top, width, 22, fill=rank_colour(rank), stroke=edge, radius=2, label=label, size=12
+            )
+
+    axis = Axis("Simulated time", "µs")
+    canvas.line(_LEFT, bottom + 2, _RIGHT, bottom + 2, stroke=RULE)
+    for tick in axis.tick_values(0, span_us):
+        canvas.line(_LEFT + tick * scale, bottom + 2, _LEFT + tick * scale, bottom + 7, stroke=RULE)
+        canvas.text(
+            _LEFT + tick * scale, bottom + 17, axis.format(tick), size=12, fill=MUTED, anchor="middle"
+        )
+    canvas.text((_LEFT + _RIGHT) / 2, bottom + 38, axis.title, anchor="middle")
+    hung = any(call.end_ps is None for call in trace.calls)
+    ending = f"{'stuck' if hung else 'done'} at {format_time(end_us)}"
+    if end_us <= span_us:
+        canvas.line(_LEFT + end_us * scale, _TOP - 6, _LEFT + end_us * scale, bottom + 2, dashed=True)
+    canvas.text(_RIGHT + 14, 20, ending, anchor="end", bold=True, fill=ALERT if hung else MUTED)
+    return canvas.picture(
+        f"{title}: a timeline of what each of {len(ranks)} ranks sends, {ending} (simulated)."
+    )
+
+
+def _bars(transfers: list[Transfer], scale: float, by_receiver: bool) -> list[_Bar]:
+    """Empty slices are left out, and slivers merged, so that a large run still makes a small picture."""
+    bars: list[_Bar] = []
+    for transfer in sorted(transfers, key=lambda transfer: transfer.start_ps):
+        left, right = (_LEFT + ps / PS_PER_US * scale for ps in (transfer.start_ps, transfer.arrival_ps))
+        if left >= _RIGHT or right <= left:
+            continue
+        right = min(right, _RIGHT)
+        if bars and right - bars[-1].right < 2 and left - bars[-1].right < 1:
+            bars[-1].right = max(right, bars[-1].right)
+        else:
+            bars.append(_Bar(left, right, f"→{transfer.receiver}" if by_receiver else str(transfer.chunk)))
+    return bars

@@ -1,0 +1,88 @@
+"""Sets up the course in .venv and opens it. Needs nothing but Python.
+
+python3 start.py [JupyterLab options]      open chapter 00
+python3 start.py test [pytest options]     run the tests, notebooks included
+"""
+
+import importlib.util
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+UV_HOME = ROOT / ".uv"
+UV_VERSION = "0.13.15"
+
+
+def program(environment: Path, name: str) -> Path:
+    return environment / "Scripts" / f"{name}.exe" if os.name == "nt" else environment / "bin" / name
+
+
+def find_uv() -> str:
+    """Our own copy of the installer uv, fetched with pip; failing that, the user's."""
+    uv = program(UV_HOME, "uv")
+    if not uv.exists():
+        bundled_pip = importlib.util.find_spec("ensurepip") is not None  # Debian leaves it out
+        venv.EnvBuilder(
+            clear=True, symlinks=os.name != "nt", with_pip=bundled_pip, system_site_packages=not bundled_pip
+        ).create(str(UV_HOME))
+        subprocess.call([str(program(UV_HOME, "python")), "-m", "pip", "install", "-q", f"uv=={UV_VERSION}"])
+    return (str(uv) if uv.exists() else shutil.which("uv")) or sys.exit(
+        "Could not install uv. The first start needs a network connection, and Python 3.11 or later "
+        "with pip (Debian and Ubuntu: sudo apt install python3-venv)."
+    )
+
+
+def set_up() -> None:
+    """Installs the pinned versions, unless that has been done for this folder and this pyproject.toml."""
+    python, stamp = program(VENV, "python"), VENV / "set-up-for"
+    wanted = os.fsencode(ROOT) + (ROOT / "pyproject.toml").read_bytes()
+    if python.exists() and stamp.exists() and stamp.read_bytes() == wanted:
+        return
+    print("Setting up .venv. This takes a minute or two, once.", flush=True)
+    sync = [find_uv(), "sync", "--extra=course", "--inexact"]  # inexact: keep what the learner installed
+    if not python.exists():
+        shutil.rmtree(VENV, ignore_errors=True)  # what an interrupted start left
+        if sys.version_info >= (3, 11):  # noqa: UP036 (under an older Python, uv finds or fetches a newer one)
+            sync.append(f"--python={sys.executable}")
+    if subprocess.call(sync, cwd=ROOT, env={**os.environ, "UV_PROJECT_ENVIRONMENT": str(VENV)}):
+        sys.exit("Set-up failed, see above. It needs a network connection and Python 3.11 or later.")
+    # Build the font cache now, or the first figure announces it in the middle of a chapter.
+    subprocess.check_call([str(python), "-c", "import matplotlib.font_manager"])
+    stamp.write_bytes(wanted)
+
+
+def command(*arguments: str) -> "list[str]":
+    python = str(program(VENV, "python"))
+    if arguments[:1] == ("test",):
+        return [python, "-m", "pytest", "-n", "2", *arguments[1:]]
+    as_root = ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    # JupyterLab makes a new token at every start, and prints it as part of the address.
+    lab = ["--ip=127.0.0.1", f"--ServerApp.root_dir={ROOT}", *as_root]
+    opening = "--LabApp.default_url=/lab/tree/notebooks/00_start_here.ipynb"
+    return [python, "-m", "jupyterlab", *lab, opening, *arguments]
+
+
+def main(*arguments: str) -> int:
+    first = arguments[0] if arguments else "--"
+    if first == "--help" or not (first == "test" or first.startswith("--")):
+        print(__doc__)
+        return 0 if first in ("-h", "--help") else 2
+    try:
+        set_up()
+    except KeyboardInterrupt:
+        sys.exit("\nInterrupted. Run the same command again to carry on.")
+    path = str(program(VENV, "python").parent) + os.pathsep + os.environ.get("PATH", "")
+    child = subprocess.Popen(command(*arguments), cwd=ROOT, env={**os.environ, "PATH": path})
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the child too, which shuts down in order
+    signal.signal(signal.SIGTERM, lambda *_: child.terminate())
+    return child.wait()
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,147 @@
+"""Builds and runs notebooks/NN_name.ipynb and notebooks/solutions/NN_name.ipynb from tools/chapters/."""
+
+import argparse
+import base64
+import hashlib
+import io
+import json
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import nbformat
+import numpy as np
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError, CellTimeoutError
+from nbformat import NotebookNode
+from PIL import Image
+
+from tools.chapter_source import CHAPTERS, ROOT, ChapterError, read_chapter
+
+KERNEL = {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"}
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+CELL_TIMEOUT_S = 300
+SHADE_TOLERANCE = 8  # of 255: processors round anti-aliased edges differently
+
+
+def generate(source: Path, *, solved: bool) -> NotebookNode:
+    """The executed notebook, free of everything that would differ from one run to the next."""
+    notebook: NotebookNode = nbformat.v4.new_notebook(cells=read_chapter(source, solved=solved))
+    _execute(notebook, source)
+    notebook.metadata = {"kernelspec": KERNEL, "ncclmini": {"version": 1, "digest": _digest(notebook)}}
+    for data in _output_data(notebook):
+        data.pop(WIDGET_VIEW, None)  # it needs a live kernel; the still beside it does not
+    return notebook
+
+
+def _execute(notebook: NotebookNode, source: Path) -> None:
+    client = NotebookClient(
+        notebook,
+        kernel_name="python3",
+        timeout=CELL_TIMEOUT_S,
+        record_timing=False,
+        store_widget_state=False,
+        coalesce_streams=True,
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            client.execute(cwd=folder, env={**os.environ, "NCCLMINI_PROGRESS": str(Path(folder, "progress"))})
+        except (CellExecutionError, CellTimeoutError) as error:
+            raise ChapterError(f"{source.name} does not run. {error}") from error
+
+
+def _output_data(notebook: NotebookNode) -> list[NotebookNode]:
+    return [output.data for cell in notebook.cells for output in cell.get("outputs", []) if "data" in output]
+
+
+def _digest(notebook: NotebookNode) -> str:
+    """Covers what a learner types. Running a notebook adds outputs and an empty last cell, which are not work."""
+    sources = [cell.source for cell in notebook.cells if cell.source.strip()]
+    return hashlib.sha256(json.dumps(sources).encode()).hexdigest()
+
+
+def _read(path: Path) -> NotebookNode | None:
+    try:
+        notebook: NotebookNode = nbformat.read(path, as_version=4)
+    except (OSError, ValueError, AttributeError, nbformat.ValidationError):
+        return None
+    return notebook
+
+
+def _refuse_if_edited(target: Path) -> None:
+    if not target.exists():
+        return
+    saved = _read(target)
+    if saved is None or saved.metadata.get("ncclmini", {}).get("digest") != _digest(saved):
+        raise ChapterError(
+            f"{target} was edited after it was generated, so it is left as it is. "
+            "Rename it to keep the edits, or pass --force to discard them."
+        )
+
+
+def build(source: Path, target: Path, *, solved: bool, force: bool = False) -> None:
+    if not force:
+        _refuse_if_edited(target)
+    text = nbformat.writes(generate(source, solved=solved)) + "\n"
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_text(text, encoding="utf-8", newline="\n")
+
+
+def check(source: Path, target: Path, *, solved: bool) -> None:
+    saved = _read(target)
+    if saved is None or not _same(saved, generate(source, solved=solved)):
+        raise ChapterError(f"{target} is not current. Run: python tools/build_notebooks.py {source.name[:2]}")
+
+
+def _same(saved: NotebookNode, fresh: NotebookNode) -> bool:
+    saved_pictures, fresh_pictures = _take_pictures(saved), _take_pictures(fresh)
+    return nbformat.writes(saved) == nbformat.writes(fresh) and all(
+        old.shape == new.shape and np.abs(old - new).max() <= SHADE_TOLERANCE
+        for old, new in zip(saved_pictures, fresh_pictures, strict=True)
+    )
+
+
+def _take_pictures(notebook: NotebookNode) -> list[np.ndarray]:
+    """Blanks the notebook's PNGs and returns their pixels, which unlike their bytes are portable."""
+    pictures = []
+    for data in _output_data(notebook):
+        if "image/png" in data:
+            image = Image.open(io.BytesIO(base64.b64decode(data["image/png"])))
+            pictures.append(np.asarray(image.convert("RGBA"), dtype=np.int16))
+            data["image/png"] = ""
+    return pictures
+
+
+def main(arguments: list[str], chapters: list[Path] = CHAPTERS, folder: Path = ROOT / "notebooks") -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("numbers", nargs="*", metavar="NN", help="chapters, such as 05 09 (default: all)")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--check", action="store_true", help="write nothing; fail if a notebook is not current")
+    mode.add_argument("--force", action="store_true", help="overwrite notebooks that were edited")
+    options = parser.parse_args(arguments)
+    sources = {source.name[:2]: source for source in chapters}
+    if unknown := [number for number in options.numbers if number not in sources]:
+        parser.error(f"no chapter {', '.join(unknown)}; choose from {', '.join(sources)}")
+
+    failed = False
+    for source in (sources[number] for number in options.numbers or sources):
+        for solved, place in ((False, folder), (True, folder / "solutions")):
+            target, began = place / f"{source.stem}.ipynb", time.perf_counter()
+            try:
+                if options.check:
+                    check(source, target, solved=solved)
+                else:
+                    build(source, target, solved=solved, force=options.force)
+                print(
+                    f"{time.perf_counter() - began:5.1f} s  {target.relative_to(folder.parent)}", flush=True
+                )
+            except ChapterError as error:
+                print(error, file=sys.stderr)
+                failed = True
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,151 @@
+"""Drives a real JupyterLab in headless Chromium, for tools/preview.py and the browser test."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from playwright.sync_api import Locator, Page, sync_playwright
+from playwright.sync_api import TimeoutError as BrowserTimeout
+
+NO_BROWSER = "found no Chromium, Chrome or Edge: install one, or set NCCLMINI_BROWSER to its path"
+PATIENCE_S = 180
+SLIDER_PATIENCE_S = 15
+
+_BROWSERS = (
+    "chromium",
+    "chromium-browser",
+    "google-chrome",
+    "microsoft-edge",
+    "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
+    "/Applications/Chromium.app/Contents/MacOS/Chromium",
+    r"C:\Program Files\Google\Chrome\Application\chrome.exe",
+    r"C:\Program Files (x86)\Microsoft\Edge\Application\msedge.exe",
+)
+_OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+_NOTEBOOK = "window.jupyterapp?.shell.currentWidget"
+_KERNEL_IDLE = f"() => {_NOTEBOOK}?.sessionContext?.session?.kernel?.status === 'idle'"
+# A slider's own read-out changes whenever it moves, so only pictures and HTML panels count.
+_PICTURE = """output => [...output.querySelectorAll('img, svg, canvas, .widget-html-content')]
+    .filter(element => element.checkVisibility())
+    .map(element => element.toDataURL?.() ?? element.outerHTML).join()"""
+
+
+def find_browser() -> str | None:
+    chosen = os.environ.get("NCCLMINI_BROWSER")
+    return next(filter(None, map(shutil.which, [chosen] if chosen else _BROWSERS)), None)
+
+
+@contextmanager
+def open_in_lab(notebook: Path, browser: str, *, dark: bool = False) -> Iterator[Page]:
+    """A page that shows a temporary copy of the notebook, its kernel ready."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
+        folder = Path(temporary)
+        shutil.copy(notebook, folder / "copy.ipynb")
+        _write_settings(folder / "settings", dark)
+        with _server(folder) as (url, token), sync_playwright() as playwright:
+            chromium = playwright.chromium.launch(executable_path=browser, args=_OFFLINE)
+            page = chromium.new_page(viewport={"width": 1200, "height": 1400})
+            page.set_default_timeout(PATIENCE_S * 1000)
+            page.goto(f"{url}lab/tree/copy.ipynb?token={token}")
+            page.wait_for_function(_KERNEL_IDLE)
+            page.locator("#jupyterlab-splash").wait_for(state="detached")
+            page.evaluate("jupyterapp.shell.collapseLeft()")
+            yield page
+
+
+def _write_settings(folder: Path, dark: bool) -> None:
+    settings = {
+        "notebook-extension/tracker": {"windowingMode": "none"},  # or cells off the screen are not drawn
+        "apputils-extension/themes": {"theme": "JupyterLab Dark" if dark else "JupyterLab Light"},
+        "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    }
+    for name, values in settings.items():
+        path = folder / "@jupyterlab" / f"{name}.jupyterlab-settings"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(values))
+
+
+@contextmanager
+def _server(folder: Path) -> Iterator[tuple[str, str]]:
+    """JupyterLab on a free local port, apart from the user's settings and progress. Yields URL and token."""
+    token = secrets.token_hex(24)
+    private = {
+        "JUPYTER_TOKEN": token,
+        "JUPYTER_CONFIG_DIR": str(folder / "config"),
+        "JUPYTER_RUNTIME_DIR": str(folder / "runtime"),
+        "JUPYTERLAB_SETTINGS_DIR": str(folder / "settings"),
+        "JUPYTERLAB_WORKSPACES_DIR": str(folder / "workspaces"),
+        "NCCLMINI_PROGRESS": str(folder / "progress"),
+    }
+    command = [
+        sys.executable,
+        "-m",
+        "jupyterlab",
+        "--ip=127.0.0.1",
+        "--port=0",
+        "--no-browser",
+        "--allow-root",
+    ]
+    command += ["--LabApp.expose_app_in_browser=True", "--LabApp.extension_manager=readonly"]
+    with (folder / "log").open("w") as log:
+        server = subprocess.Popen(
+            command, cwd=folder, env=os.environ | private, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        )
+    try:
+        yield _await_url(server, folder), token
+    finally:
+        server.terminate()
+        server.wait()
+
+
+def _await_url(server: subprocess.Popen[bytes], folder: Path) -> str:
+    deadline = time.monotonic() + PATIENCE_S
+    while server.poll() is None and time.monotonic() < deadline:
+        for announcement in (folder / "runtime").glob("jpserver-*.json"):
+            if text := announcement.read_text():
+                return str(json.loads(text)["url"])
+        time.sleep(0.2)
+    raise RuntimeError(f"JupyterLab did not start:\n{(folder / 'log').read_text()}")
+
+
+def run_all_cells(page: Page) -> list[str]:
+    """Runs the notebook, waits for its widgets, and returns every error and warning that it shows."""
+    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells').then(() => null)")
+    page.wait_for_function(_KERNEL_IDLE)
+    page.wait_for_function("() => !document.body.innerText.includes('Loading widget...')")
+    page.wait_for_timeout(1000)  # a widget's children are drawn after it, and nothing signals that
+    errors = page.locator(
+        ".jp-OutputArea-output[data-mime-type='application/vnd.jupyter.stderr'], .jupyter-widgets-error-widget"
+    )
+    broken_widgets = page.locator(".jp-OutputArea-output").get_by_text("Error displaying widget")
+    return errors.or_(broken_widgets).all_inner_texts()
+
+
+def sliders(page: Page) -> list[Locator]:
+    return page.locator(".jp-OutputArea :is(.noUi-handle, input[type=range]):visible").all()
+
+
+def moving_changes_picture(slider: Locator) -> bool:
+    """Moves the slider one step, to the left if it is at its right end, and waits for a new picture."""
+    output = slider.locator("xpath=ancestor::*[contains(@class, 'jp-OutputArea-child')][last()]")
+    before = output.evaluate(_PICTURE)
+    at_end = slider.evaluate("s => +(s.ariaValueNow ?? s.value) >= +(s.ariaValueMax ?? s.max)")
+    slider.press("ArrowLeft" if at_end else "ArrowRight")
+    try:
+        slider.page.wait_for_function(
+            f"([output, before]) => ({_PICTURE})(output) !== before",
+            arg=[output.element_handle(), before],
+            polling=100,
+            timeout=SLIDER_PATIENCE_S * 1000,
+        )
+    except BrowserTimeout:
+        return False
+    return True
