@@ -1,7 +1,6 @@
 """A ring, step by step: whose shares are in each output chunk and in each message."""
 
-import math
-from itertools import pairwise
+from itertools import dropwhile, pairwise, takewhile
 
 from ncclmini.analysis.provenance import Move, Provenance, Value
 from ncclmini.api import Run
@@ -12,6 +11,19 @@ from ncclmini.viz.svg import Canvas, Picture
 
 _MOST_RANKS, _MOST_CHUNKS = 8, 16
 
+# Where the cards sit, as (across, down) from 0 to 1: clockwise round the edge of a rectangle, so that the
+# gap between two neighbours is free for their message.
+_SEATS = {
+    1: [(0.5, 0)],
+    2: [(0, 0), (1, 0)],
+    3: [(0, 0), (1, 0), (0.5, 1)],
+    4: [(0, 0), (1, 0), (1, 1), (0, 1)],
+    5: [(0, 0), (0.5, 0), (1, 0), (1, 1), (0, 1)],
+    6: [(0, 0), (0.5, 0), (1, 0), (1, 1), (0.5, 1), (0, 1)],
+    7: [(0, 0), (0.5, 0), (1, 0), (1, 0.5), (1, 1), (0, 1), (0, 0.5)],
+    8: [(0, 0), (0.5, 0), (1, 0), (1, 0.5), (1, 1), (0.5, 1), (0, 1), (0, 0.5)],
+}
+
 
 def ring_frames(run: Run) -> list[Picture]:
     """The start, and then one picture for each step that the ranks take together."""
@@ -21,10 +33,11 @@ def ring_frames(run: Run) -> list[Picture]:
     ]
     for move in drawing.moves:
         rounds[move.round].append(move)
-    frames = [drawing.frame("Before the first step", [])]
-    return frames + [
-        drawing.frame(f"Step {i} of 0 to {len(rounds) - 1}", moves) for i, moves in enumerate(rounds)
-    ]
+    frames = [drawing.frame("before the first step", [])]
+    for number, moves in enumerate(rounds):
+        last = " (the last)" if number == len(rounds) - 1 else ""
+        frames.append(drawing.frame(f"step {number}{last}", moves))
+    return frames
 
 
 class _RingDrawing:
@@ -52,7 +65,9 @@ class _RingDrawing:
         self.pitch = min(34.0, (190 if roomy else 136) / max(len(self.chunks), 1))
         self.cell_height = (14 * call.ranks if roomy else 6 * call.ranks) if call.op else 26
         self.card = complex(max(self.pitch * len(self.chunks) + 40, 166), self.cell_height + 80)
-        self.height = 110 + self.card.imag + {1: 0, 2: 0, 3: 210, 4: 220, 5: 340, 6: 380}.get(call.ranks, 470)
+        rows = len({down for _, down in _SEATS[call.ranks]})
+        gap = self.cell_height + 44
+        self.height = 84 + rows * self.card.imag + (rows - 1) * gap
 
     def frame(self, heading: str, moves: list[Move]) -> Picture:
         for move in moves:
@@ -62,17 +77,21 @@ class _RingDrawing:
             }
         canvas = Canvas(760, self.height)
         primitives = " and ".join(sorted({move.record.step.primitive for move in moves}))
-        title = f"{self.call.nccl_name}. {heading}" + (f": {primitives}" if 0 < len(primitives) < 48 else "")
+        title = f"{self.call.nccl_name}, {heading}" + (f": {primitives}" if 0 < len(primitives) < 48 else "")
         canvas.text(16, 22, title, size=15, bold=True)
         messages = {(move.record.rank, to): move for move in moves for to in move.record.step.destinations}
         ring_edges = (
             set(zip(self.ring, self.ring[1:] + self.ring[:1], strict=True)) if self.call.ranks > 1 else set()
         )
-        for sender, receiver in sorted(ring_edges | messages.keys()):
-            two_way = (receiver, sender) in ring_edges | messages.keys()
-            self._draw_edge(canvas, sender, receiver, messages.get((sender, receiver)), two_way)
         for rank in self.ring:
             self._draw_rank(canvas, rank, [move for move in moves if move.record.rank == rank])
+        # Idle edges first and then the longest, so that no arrow is drawn across a neighbour's message.
+        edges = sorted(ring_edges - messages.keys()) + sorted(
+            messages, key=lambda edge: -abs(self._centre(edge[0]) - self._centre(edge[1]))
+        )
+        for sender, receiver in edges:
+            two_way = (receiver, sender) in edges
+            self._draw_edge(canvas, sender, receiver, messages.get((sender, receiver)), two_way)
         key = (
             "Each stripe is one rank's share of the result."
             if self.call.op
@@ -86,29 +105,33 @@ class _RingDrawing:
             fill=MUTED,
         )
         written = sum((rank, chunk.start) in self.held for rank in self.ring for chunk in self.chunks)
-        sent = f"{len(messages)} messages are on their way"
+        sent = (
+            "1 message is on its way" if len(messages) == 1 else f"{len(messages)} messages are on their way"
+        )
         return canvas.picture(
             f"{title}. {self.call.ranks} ranks; {sent}, and {written} output {self.word}s are written."
         )
 
     def _centre(self, rank: int) -> complex:
-        """Position 0 is at the top left, and data flows clockwise. The ring is stretched to fill the card."""
-        k = self.call.ranks
-        turns = [2 * math.pi * (position - 0.5) / k for position in range(k)]
-        xs, ys = [math.sin(turn) for turn in turns], [-math.cos(turn) for turn in turns]
+        across, down = _SEATS[self.call.ranks][self.ring.index(rank)]
+        width = (736 if self.call.ranks > 4 else 660) - self.card.real
+        top = 44 + self.card.imag / 2
+        return complex(380 + (across - 0.5) * width, top + down * (self.height - 84 - self.card.imag))
 
-        def stretched(values: list[float], room: float) -> float:
-            low, high = min(values), max(values)
-            return (
-                room * ((values[self.ring.index(rank)] - low) / (high - low) - 0.5)
-                if high - low > 1e-6
-                else 0
+    def _open_middle(self, start: complex, end: complex) -> complex:
+        """The middle of an arrow's last stretch that no card covers. Only a short cut passes another card."""
+        centres = [self._centre(rank) for rank in self.ring]
+
+        def is_open(point: complex) -> bool:
+            return all(
+                abs((point - centre).real) > self.card.real / 2
+                or abs((point - centre).imag) > self.card.imag / 2
+                for centre in centres
             )
 
-        width = (740 if k > 4 else 660) - self.card.real
-        return complex(
-            380 + stretched(xs, width), self.height / 2 + 4 + stretched(ys, self.height - 84 - self.card.imag)
-        )
+        backwards = (end + (start - end) * i / 50 for i in range(51))
+        stretch = list(takewhile(is_open, dropwhile(lambda point: not is_open(point), backwards))) or [end]
+        return (stretch[0] + stretch[-1]) / 2
 
     def _draw_edge(
         self, canvas: Canvas, sender: int, receiver: int, move: Move | None, two_way: bool
@@ -124,7 +147,7 @@ class _RingDrawing:
         canvas.arrow(start.real, start.imag, end.real, end.imag, stroke=INK if move else RULE, thickness=2)
         if move is None:
             return
-        middle = (start + end) / 2 - 3 * way / abs(way)
+        middle = self._open_middle(start, end) - 3 * way / abs(way)
         if not move.value:
             canvas.text(middle.real, middle.imag, "empty", size=12, fill=MUTED, anchor="middle", halo=True)
             return
