@@ -1,0 +1,41 @@
+"""The part of the import rule that import-linter cannot express."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import ncclmini
+
+PACKAGE = Path(ncclmini.__file__).parent
+CORE = [path for path in PACKAGE.rglob("*.py") if path.relative_to(PACKAGE).parts[0] not in ("viz", "course")]
+NOT_DETERMINISTIC = {"threading", "multiprocessing", "concurrent", "time", "datetime", "random", "os"}
+
+
+def imports(node, function=""):
+    """Each imported module, with the name of the function that imports it."""
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+        yield from ((prefix + alias.name, function) for alias in node.names)
+    for child in ast.iter_child_nodes(node):
+        yield from imports(child, node.name if isinstance(node, ast.FunctionDef) else function)
+
+
+def test_the_core_imports_numpy_and_the_standard_library_and_draws_only_in_repr_methods():
+    allowed = sys.stdlib_module_names - NOT_DETERMINISTIC | {"numpy", "ncclmini"}
+    for path in CORE:
+        for module, function in imports(ast.parse(path.read_text(encoding="utf-8"))):
+            assert module.split(".")[0] in allowed, f"{path.name} imports {module}"
+            if module.startswith("ncclmini.viz"):
+                assert function.startswith("_repr_"), f"{path.name} imports {module}"
+
+
+def test_a_run_loads_nothing_but_numpy():
+    script = """
+import sys, numpy
+before = set(sys.modules)
+import ncclmini as nm
+nm.run("all_reduce", [numpy.ones(4)] * 2, nm.Cluster.ideal(2))
+print(*{name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names - {"numpy"})
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["ncclmini"]
