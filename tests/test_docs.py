@@ -1,0 +1,34 @@
+import re
+
+import pytest
+
+from tools.chapter_source import CHAPTERS, ROOT, read_chapter
+
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def broken_links(markdown, folder):
+    targets = re.findall(r"\]\((?![a-z]+:|#)([^()#\s]+)[^()\s]*\)", re.sub(r"`[^`]*`", "", markdown))
+    return [target for target in targets if not (folder / target).exists()]
+
+
+def test_the_readme_example_prints_what_its_comments_say(capsys):
+    example = re.search(r"```python\n(.*?)```", README, re.DOTALL)[1]
+    exec(example, {})
+    assert capsys.readouterr().out.splitlines() == re.findall(r"^print.*  # (.*)$", example, re.MULTILINE)
+    assert len(example.splitlines()) == 10
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_in_the_docs_lead_somewhere(page):
+    assert broken_links(page.read_text(encoding="utf-8"), page.parent) == []
+
+
+@pytest.mark.parametrize("source", CHAPTERS, ids=lambda source: source.stem)
+def test_a_chapter_is_in_the_readme_and_its_links_lead_somewhere(source):
+    assert f"(notebooks/{source.stem}.ipynb)" in README
+    text = "\n".join(
+        cell.source for cell in read_chapter(source, solved=False) if cell.cell_type == "markdown"
+    )
+    assert broken_links(text, ROOT / "notebooks") == []
