@@ -1,6 +1,7 @@
 """A connection's eight slots and its two counters, moment by moment."""
 
 import textwrap
+from typing import NamedTuple
 
 from ncclmini.engine.history import FifoMoment, Slot
 from ncclmini.engine.trace import Trace
@@ -13,6 +14,17 @@ _LEFT, _PITCH, _TOP, _HEIGHT = 22, 86, 122, 104
 _STRENGTHS = {"in flight": 0.12, "torn": 0.4, "landed": 0.4, "ready": 1.0}
 
 
+class _Scene(NamedTuple):
+    """What all the frames of one connection have in common."""
+
+    sender: int
+    receiver: int
+    title: str
+    note: str
+    first_protocol: str
+    several_chunks: bool  # a chunk's number is only worth showing if there is another to tell it from
+
+
 def fifo_frames(
     trace: Trace, sender: int, receiver: int, channel: int = 0, *, limit: int = 80
 ) -> list[Picture]:
@@ -21,42 +33,50 @@ def fifo_frames(
     shown = moments[: whole_number("limit", limit, minimum=1)]
     title = f"The FIFO from rank {sender} to rank {receiver}" + (f", channel {channel}" if channel else "")
     note = f"Only the first {len(shown)} of {len(moments):,} moments are shown." * (len(shown) < len(moments))
-    return [_frame(moment, sender, receiver, title, note) for moment in shown]
+    transfers = [moment.event.transfer for moment in moments if moment.event and moment.event.transfer]
+    first_protocol = transfers[0].protocol if transfers else "Simple"
+    scene = _Scene(sender, receiver, title, note, first_protocol, len({t.chunk for t in transfers}) > 1)
+    return [_frame(moment, scene) for moment in shown]
 
 
-def _frame(moment: FifoMoment, sender: int, receiver: int, title: str, note: str) -> Picture:
+def _frame(moment: FifoMoment, scene: _Scene) -> Picture:
+    title, note = scene.title, scene.note
     canvas = Canvas(2 * _LEFT + SLOTS * _PITCH - 6, 344)
     right, time = canvas.width - _LEFT, format_time(moment.time_us)
-    sentence = _sentence(moment, sender, receiver)
+    sentence = _sentence(moment, scene)
     canvas.text(_LEFT, 24, title, size=15, bold=True)
     canvas.text(right, 24, f"{time}, simulated", anchor="end", fill=MUTED)
     canvas.text(_LEFT, 50, textwrap.fill(sentence, 100), size=14)
     for index in range(SLOTS):
-        _slot(canvas, moment, index, sender, receiver)
-    protocol = next((slot.transfer.protocol for slot in moment.slots if slot.transfer), "Simple")
-    if moment.tail or protocol == "Simple":
+        _slot(canvas, moment, index, scene)
+    transfers = [slot.transfer for slot in moment.slots if slot.transfer]
+    protocol = max(transfers, key=lambda sent: sent.step).protocol if transfers else scene.first_protocol
+    counters = f"Head is {moment.head}."
+    if protocol == "Simple":
         _counter(canvas, "tail", moment.tail, _TOP - 22, _TOP - 2)
+        counters = f"Head is {moment.head} and tail is {moment.tail}."
     else:
         canvas.text(_LEFT, _TOP - 22, f"{protocol} has flags in the data, and uses no tail.", fill=MUTED)
     _counter(canvas, "head", moment.head, _TOP + _HEIGHT + 46, _TOP + _HEIGHT + 24)
-    key = f"tail: slots that rank {receiver} knows are filled.   head: slots that rank {sender} knows were read."
+    key = f"Head counts the slots that rank {scene.sender} knows were read."
+    if protocol == "Simple":
+        key += f" Tail counts those that rank {scene.receiver} knows were filled."
     canvas.text(_LEFT, 308, key, size=12, fill=MUTED)
     canvas.text(_LEFT, 326, "The bar in a slot shows how full it is.", size=12, fill=MUTED)
     canvas.text(right, 326, note, size=12, fill=ALERT, anchor="end")
     states = ", ".join(slot.state for slot in moment.slots)
-    counters = f"Head is {moment.head} and tail is {moment.tail}."
     return canvas.picture(f"{title} at {time}. {sentence} {counters} The slots: {states}. {note}".strip())
 
 
-def _slot(canvas: Canvas, moment: FifoMoment, index: int, sender: int, receiver: int) -> None:
+def _slot(canvas: Canvas, moment: FifoMoment, index: int, scene: _Scene) -> None:
     slot, event = moment.slots[index], moment.event
     x, width = _LEFT + index * _PITCH, _PITCH - 6
     strength = _STRENGTHS.get(slot.state)
-    fill = tint(rank_colour(sender), strength) if strength else FAINT
+    fill = tint(rank_colour(scene.sender), strength) if strength else FAINT
     if slot.state == "read":
-        fill = tint(rank_colour(receiver), 0.3)
+        fill = tint(rank_colour(scene.receiver), 0.3)
     changed = event is not None and (index - event.step) % SLOTS < event.slots
-    stroke = ALERT if slot.state == "torn" else INK if changed else RULE
+    stroke = ALERT if slot.state == "torn" else INK if changed else RULE if slot.state == "free" else MUTED
     canvas.rect(
         x, _TOP, width, _HEIGHT, fill=fill, stroke=stroke, thickness=2.5 if changed else 1,
         dashed=slot.state == "in flight",
@@ -67,8 +87,9 @@ def _slot(canvas: Canvas, moment: FifoMoment, index: int, sender: int, receiver:
     if slot.transfer and slot.state != "free":
         slot_size = moment._slot_sizes[slot.transfer.protocol]
         used = _bytes_in(slot, slot_size)
-        lines = f"step {slot.step}\nchunk {slot.transfer.chunk}\n{format_size(used)}"
-        canvas.text(middle, _TOP + 38, lines, anchor="middle", size=12, fill=ink)
+        chunk = f"chunk {slot.transfer.chunk}\n" * scene.several_chunks
+        lines = f"step {slot.step}\n{chunk}{format_size(used)}"
+        canvas.text(middle, _TOP + (38 if chunk else 46), lines, anchor="middle", size=12, fill=ink)
         canvas.rect(x + 7, _TOP + 86, width - 14, 9, fill=CARD, stroke=MUTED, radius=0)
         if used:
             canvas.rect(x + 7, _TOP + 86, max(2, (width - 14) * used / slot_size), 9, fill=INK, radius=0)
@@ -89,18 +110,25 @@ def _counter(canvas: Canvas, name: str, value: int, y: float, tip: float) -> Non
     canvas.text(x, y + (10 if y > tip else -10), f"{name} = {value}", anchor="middle", bold=True)
 
 
-def _sentence(moment: FifoMoment, sender: int, receiver: int) -> str:
+def _sentence(moment: FifoMoment, scene: _Scene) -> str:
+    sender, receiver = scene.sender, scene.receiver
     if moment.event is None:
         return "Nothing has been sent yet, and all eight slots are free."
     _, kind, step, count, transfer = moment.event
-    slots = ("slots " if count > 1 else "slot ") + " and ".join(str((step + i) % SLOTS) for i in range(count))
+    *others, last = (str((step + i) % SLOTS) for i in range(count))
+    slots = f"slots {', '.join(others)} and {last}" if others else f"slot {last}"
+    first = moment.slots[step % SLOTS]
+    if kind == "read" and (first.step != step or first.state != "read"):
+        return f"Rank {receiver} moves past {slots} without waiting for any data, and sends a new head back."
     if kind == "send" and transfer:
-        what = f"{format_size(transfer.payload_size)} of chunk {transfer.chunk}"
+        what = format_size(transfer.payload_size) + f" of chunk {transfer.chunk}" * scene.several_chunks
         full = " No slot is free now." * all(slot.state != "free" for slot in moment.slots)
         return (
             f"Rank {sender} sends {what if transfer.payload_size else 'an empty message'} to {slots}.{full}"
         )
     if kind == "land" and transfer:
+        if transfer.torn_at and first.state in ("read", "free"):
+            return f"The rest of the data lands in {slots}, too late: rank {receiver} has already read it."
         simple = transfer.protocol == "Simple"
         news = f"Rank {receiver} cannot know until the tail moves." if simple else "The flags came with it."
         return f"The data has landed in {slots}. {news}"

@@ -2,58 +2,80 @@
 
 import numpy as np
 
-from ncclmini.engine.history import FifoMoment
+from ncclmini.engine.history import FifoMoment, Slot
 from ncclmini.errors import InvalidArgument
-from ncclmini.protocols.fifo import Bytes
+from ncclmini.planning.chunks import SLOTS
+from ncclmini.protocols.fifo import Bytes, torn
 from ncclmini.units import format_time
-from ncclmini.viz.palette import ALERT, CARD, FAINT, INK, MUTED, PROTOCOL_COLOURS, RULE, tint
+from ncclmini.viz.palette import ALERT, CARD, FAINT, INK, MUTED, PROTOCOL_COLOURS, tint
 from ncclmini.viz.svg import Canvas, Picture
 
 _COLUMNS, _CELL, _ROW, _LEFT, _TOP = 16, 38, 32, 74, 72
 _LINE_CELLS = {"LL": 4, "LL128": 32}
 
 
-def wire_view(moment: FifoMoment, slot: int = 0, size: int = 128, protocol: str | None = None) -> Picture:
+def wire_view(
+    moment: FifoMoment, slot: int = 0, size: int = 128, protocol: str | None = None, *, note: str = ""
+) -> Picture:
     """The first `size` bytes of a slot, with data read as float32.
 
-    A cell is fresh if it holds what the slot's latest message puts there. Give `protocol` if nothing has
-    been sent yet.
+    A cell is fresh if that part of the slot's latest message has arrived. Give `protocol` if nothing has
+    been sent yet. `note` is one line of text to go underneath.
     """
     if size not in range(128, 2049, 128):
         raise InvalidArgument(f"size must be a multiple of 128 bytes, up to 2048, not {size!r}.")
-    protocol = protocol or next((s.transfer.protocol for s in moment.slots if s.transfer), "Simple")
+    if slot not in range(SLOTS):
+        raise InvalidArgument(f"There is no slot {slot!r}. Slots are 0 to {SLOTS - 1}.")
+    latest = moment.slots[slot]
+    protocol = protocol or next(
+        (s.transfer.protocol for s in (latest, *moment.slots) if s.transfer), "Simple"
+    )
+    if latest.transfer and latest.transfer.protocol != protocol:
+        latest = Slot()  # each protocol has a FIFO of its own, and that message went to another
     memory = moment.peek(slot, size, protocol)
-    state, step, transfer = moment.slots[slot]
-    sent = transfer.wire if transfer and transfer.protocol == protocol else None
-    fresh, stale = _compare(memory, sent, arrived=state != "in flight")
+    state, step, _ = latest
+    fresh, stale = _arrivals(memory, latest, moment._slot_sizes[protocol])
     rows = -(-fresh.size // _COLUMNS)
-    canvas = Canvas(_LEFT + _COLUMNS * _CELL + 62, _TOP + rows * _ROW + 44)
+    canvas = Canvas(_LEFT + _COLUMNS * _CELL + 62, _TOP + rows * _ROW + 44 + 28 * bool(note))
     title = f"{protocol}, slot {slot} at {format_time(moment.time_us)}: {state}"
     awaited = "a new tail" if protocol == "Simple" else f"the flag {(step or 0) + 1}"
-    subtitle = "Nothing has been sent to it." if step is None else f"Step {step} is announced by {awaited}."
+    subtitle = (
+        "No message is on its way to it." if step is None else f"Step {step} is announced by {awaited}."
+    )
     canvas.text(20, 24, title, size=15, bold=True)
     canvas.text(20, 48, f"{subtitle} Each cell is 4 bytes (simulated).", fill=MUTED)
     for cell in range(fresh.size):
         _cell(canvas, memory, cell, protocol, bool(fresh[cell]))
-    torn = _torn_lines(fresh, stale, protocol) if state == "torn" else []
+    split = _torn_lines(fresh, stale, protocol)
     for row in range(rows):
         y = _TOP + row * _ROW + 13
         canvas.text(_LEFT - 8, y, f"{64 * row} B", anchor="end", size=12, fill=MUTED)
-        if any(row * _COLUMNS in line or line.start // _COLUMNS == row for line in torn):
+        if any(row * _COLUMNS in line or line.start // _COLUMNS == row for line in split):
             canvas.text(_LEFT + _COLUMNS * _CELL + 6, y, "torn", bold=True, fill=ALERT)
-    _legend(canvas, protocol)
-    counts = f"{4 * fresh.sum()} of the first {memory.size} bytes are fresh. Torn lines: {len(torn)}."
-    return canvas.picture(f"{title}. {subtitle} {counts}")
+    _legend(canvas, protocol, _TOP + rows * _ROW + 8)
+    canvas.text(20, canvas.height - 20, note, size=14, bold=True)
+    counts = f"{4 * fresh.sum()} of the first {memory.size} bytes are fresh. Torn lines: {len(split)}."
+    return canvas.picture(f"{title}. {subtitle} {counts} {note}".strip())
 
 
-def _compare(memory: Bytes, sent: Bytes | None, arrived: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Which cells agree with the message, and which do not. Cells beyond its end do neither."""
-    cells = memory[: memory.size // 4 * 4].view(np.uint32)
-    fresh, stale = np.zeros((2, cells.size), bool)
-    if sent is not None and arrived:
-        count = min(cells.size, sent.size // 4)
-        fresh[:count] = cells[:count] == sent[: 4 * count].view(np.uint32)
-        stale[:count] = ~fresh[:count]
+def _arrivals(memory: Bytes, slot: Slot, slot_size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The cells that the message has reached, and those it has yet to reach. Beyond its end are neither.
+
+    Comparing values would not do: a stale zero is still stale when a zero is on its way.
+    """
+    fresh, stale = np.zeros((2, memory.size // 4), bool)
+    transfer = slot.transfer
+    if transfer is None or transfer.wire is None or slot.step is None or slot.state == "in flight":
+        return fresh, stale
+    # The second slot of a slice carries on where the first one stops.
+    start = (slot.step - transfer.step) * slot_size
+    sent = transfer.wire[start : start + memory.size]
+    arrived = np.ones(sent.size, np.uint8)
+    # A receiver that was fooled has marked the slot as read while it is still torn.
+    if transfer.torn_at and (slot.state == "torn" or not np.array_equal(memory[: sent.size], sent)):
+        arrived = torn(np.zeros_like(arrived), arrived, transfer.torn_at)
+    cells = arrived[::4][: fresh.size] == 1
+    fresh[: cells.size], stale[: cells.size] = cells, ~cells
     return fresh, stale
 
 
@@ -78,14 +100,14 @@ def _box(
 ) -> None:
     fill = tint(PROTOCOL_COLOURS[protocol], 1 if flag else 0.3) if fresh else FAINT if flag else CARD
     canvas.rect(
-        x, y, cells * _CELL - 3, 26, fill=fill, stroke=INK if flag else RULE, radius=12 if flag else 2,
+        x, y, cells * _CELL - 3, 26, fill=fill, stroke=INK if flag else MUTED, radius=12 if flag else 2,
         dashed=not fresh, label=label, size=12,
     )  # fmt: skip
 
 
-def _legend(canvas: Canvas, protocol: str) -> None:
+def _legend(canvas: Canvas, protocol: str, y: float) -> None:
     kinds = [(flag, fresh) for flag in (False, True)[: 1 + (protocol != "Simple")] for fresh in (True, False)]
     for index, (flag, fresh) in enumerate(kinds):
-        x, y = _LEFT + 4 * _CELL * index, canvas.height - 36
+        x = _LEFT + 4 * _CELL * index
         _box(canvas, x, y, 1, protocol, flag, fresh, "f" * flag)
         canvas.text(x + _CELL + 4, y + 13, f"{'fresh' if fresh else 'stale'} {'flag' if flag else 'data'}")
