@@ -1,0 +1,40 @@
+"""The course's first chart: the time of an AllReduce on eight GPUs, by formula, simulated and measured."""
+
+import numpy as np
+
+from ncclmini.analysis.formulas import ring_all_reduce_time
+from ncclmini.analysis.measurements import Sweep
+from ncclmini.api import run
+from ncclmini.hardware.cluster import Cluster
+from ncclmini.units import GiB, KiB, MiB, format_time
+from ncclmini.viz.axis import Axis
+from ncclmini.viz.chart import Curve, line_chart
+from ncclmini.viz.palette import rank_colour
+from ncclmini.viz.svg import Picture
+
+_SIMULATED_SIZES = [KiB, 32 * KiB, MiB]  # small enough to be simulated afresh as a slider moves
+
+
+def clock_chart(cluster: Cluster, measured: Sweep) -> Picture:
+    """Ring AllReduce on an ideal cluster, beside a real machine's times."""
+    ranks, port = cluster.ranks, cluster.network.port
+    sizes = np.geomspace(KiB, GiB, 60).tolist()
+    formula = [ring_all_reduce_time(size, ranks, port.per_message_us, port.bandwidth) for size in sizes]
+    simulated = [
+        run("all_reduce", np.ones((ranks, size // 4), np.float32), cluster).time_us
+        for size in _SIMULATED_SIZES
+    ]
+    return line_chart(
+        [
+            Curve("Formula", sizes, formula, "formula", rank_colour(0)),
+            Curve("Simulated", _SIMULATED_SIZES, simulated, "simulated", rank_colour(0)),
+            Curve(
+                "Measured on a real machine", measured.sizes, measured.times_us, "measured", rank_colour(5)
+            ),
+        ],
+        x=Axis("Buffer size N", "bytes", log=True, limits=(KiB / 1.5, GiB * 1.5)),
+        y=Axis("Time", "µs", log=True, limits=(2, 1e5)),
+        title=f"One AllReduce on {ranks} GPUs",
+        alt=f"The formula gives {format_time(formula[0])} for 1 KiB and {format_time(formula[-1])} for 1 GiB, and "
+        f"the simulated dots lie on it. Beside it are the times measured on {measured.description}.",
+    )

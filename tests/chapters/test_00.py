@@ -1,0 +1,73 @@
+"""Chapter 00's claims, tested on the values that the chapter's own code computes."""
+
+import runpy
+
+import numpy as np
+import pytest
+
+import ncclmini as nm
+from ncclmini.units import GiB, KiB
+from ncclmini.viz.replicas import training_frames
+from tools.chapter_source import ROOT
+
+
+@pytest.fixture(scope="module")
+def chapter():
+    return runpy.run_path(str(ROOT / "tools" / "chapters" / "00_start_here.py"))
+
+
+def test_eight_gpus_on_a_laptop_move_real_data_on_a_virtual_clock(chapter):
+    first = chapter["first"]
+    assert [output.tolist() for output in first.outputs] == [[8, 28, 11111111]] * 8
+    assert first.time_us == pytest.approx(14, abs=0.005)
+    assert nm.run("all_reduce", chapter["inputs"], chapter["cluster"]).time_us == first.time_us
+
+
+def test_replicas_left_alone_part_at_once_and_end_far_apart(chapter):
+    slopes = chapter["alone"][:, :, 0]
+    assert len(set(slopes[1])) == 8
+    assert np.ptp(slopes[-1]) > 0.5 * slopes[-1].mean()
+
+
+def test_averaged_replicas_are_identical_and_equal_the_big_batch_model(chapter):
+    design = np.column_stack([chapter["x"].ravel(), np.ones(32)])
+    weights = np.zeros(2)
+    for replicas in chapter["averaged"]:
+        assert (replicas == replicas[0]).all()
+        np.testing.assert_allclose(replicas[0], weights, rtol=0, atol=1e-12)
+        weights = weights - 0.2 * 2 / 32 * design.T @ (design @ weights - chapter["y"].ravel())
+
+
+def test_every_rank_sends_fourteen_eighths_in_the_time_of_the_formula(chapter):
+    traced = chapter["traced"]
+    assert [traced.trace.bytes_sent(rank) for rank in range(8)] == [140 * KiB] * 8
+    sizes = [t.payload_size for t in traced.trace.transfers if t.sender == 0 and t.payload_size]
+    assert sizes == [10 * KiB] * 14
+    assert traced.time_us == pytest.approx(14 * (1 + 10 * KiB / 100e3))
+
+
+def test_chunk_0_leaves_rank_1_reaches_rank_0_and_goes_round_again(chapter):
+    hops = [
+        (t.sender, t.receiver) for t in chapter["small"].trace.transfers if t.chunk == 0 and t.payload_size
+    ]
+    assert hops == [(1, 2), (2, 3), (3, 0), (0, 1), (1, 2), (2, 3)]
+
+
+def test_the_suggested_sliders_come_close_to_the_real_machine(chapter):
+    measured = chapter["measured"]
+    ratio = 14 * (1.25 + measured.sizes / 8 / 400e3) / measured.times_us
+    assert np.abs(np.log(ratio[measured.sizes <= GiB])).max() < np.log(1.6)
+
+
+def test_the_result_is_there_only_after_waiting(chapter):
+    rows = nm.Simulation(chapter["cluster"]).launch(chapter["program"])
+    assert [row[:3] for row in rows] == [(rank, 0, 28) for rank in range(8)]
+
+
+def test_training_frames_report_the_slopes_and_refuse_mismatched_histories():
+    x, same = [[0, 1], [-1, 1]], [[[2, 0], [2, 0]]]
+    (frame,) = training_frames(x, x, [[[1, 0], [3, 0]]], same, [[2, 0]])
+    assert "slopes from 1.00 to 3.00" in frame.alt
+    assert "every slope is 2.00" in frame.alt
+    with pytest.raises(nm.InvalidArgument, match="same number of steps"):
+        training_frames(x, x, same * 2, same, [[2, 0]])
