@@ -1,0 +1,86 @@
+"""The claims of chapter 01, its search judge and its pictures."""
+
+from itertools import pairwise, permutations
+
+import numpy as np
+import pytest
+
+import ncclmini as nm
+from ncclmini.analysis.measurements import sweep
+from ncclmini.course.exercises.ch01_wires import best_width_and_hops, fault_in_path, random_links
+from ncclmini.errors import InvalidArgument
+from ncclmini.units import GiB, MiB
+from ncclmini.viz.gpu_anatomy import draw_gpu
+from ncclmini.viz.node_sketch import SKETCH_LINKS
+from ncclmini.viz.node_to_node import CROSSINGS, crossing_frames, draw_pipes
+
+
+def measured_rates(name):
+    measured = sweep(name)
+    return dict(zip(measured.sizes.tolist(), measured.sizes / measured.times_us / 1e3, strict=True))
+
+
+def test_900_gb_per_second_is_about_370():
+    rates = measured_rates("h100x8-large-sendrecv")
+    assert max(rates.values()) == rates[16 * GiB] == pytest.approx(18 * 20.6, rel=0.01)
+    assert round(100 * rates[16 * GiB] / 900) == 41
+    assert round(16 * GiB / rates[16 * GiB] / 1e6) == 47
+    assert rates[64 * MiB] < 371 / 4
+
+
+def test_the_a100_time_in_the_feedback_is_the_measured_one():
+    rate = measured_rates("a100x8-superbench-broadcast")[8 * GiB]
+    assert round(8 * GiB / rate / 1e6, 1) == 36.9
+
+
+def test_simulated_and_measured_network_rates_agree():
+    data = np.zeros(4 * MiB, np.uint8)
+    run = nm.run("broadcast", [data, data], nm.Cluster.ideal(2, alpha_us=0, bandwidth=48))
+    measured = 0.9 * max(measured_rates("h100x1-10n-all_gather").values())
+    assert data.nbytes / run.time_us / 1e3 == pytest.approx(measured, rel=0.01)
+    assert measured < 400 / 8
+
+
+@pytest.mark.parametrize(("method", "stops"), [("Sockets", 2), ("RDMA", 2), ("GPUDirect RDMA", 0)])
+def test_only_gpudirect_avoids_host_memory(method, stops):
+    legs = CROSSINGS[method]
+    assert [leg.start for leg in legs] + ["GPU B"] == ["GPU A"] + [leg.end for leg in legs]
+    assert f"Stops in host memory: {stops}" in crossing_frames(method)[-1].alt
+
+
+@pytest.mark.parametrize(("network", "carried"), [(12.5, 12.5), (25, 24), (50, 24)])
+def test_a_faster_network_stops_helping_once_pcie_is_narrowest(network, carried):
+    assert f"carries {carried} GB/s" in draw_pipes({"PCIe": 24, "network": network}).alt
+
+
+def test_the_detour_over_nvlink_beats_the_way_through_the_cpus():
+    through_cpus = ["gpu0", "pcie0", "cpu0", "cpu1", "pcie1", "nic1"]
+    assert "22 GB/s, but another carries 48" in fault_in_path(through_cpus, SKETCH_LINKS, "gpu0", "nic1")
+    for relay in ("gpu2", "gpu3"):
+        assert not fault_in_path(["gpu0", "nvswitch", relay, "pcie1", "nic1"], SKETCH_LINKS, "gpu0", "nic1")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_judge_agrees_with_trying_every_path(seed):
+    links = random_links(6, 3 + seed % 9, seed)
+    between = [f"gpu{number}" for number in range(1, 5)]
+    paths = [("gpu0", *middle, "gpu5") for count in range(5) for middle in permutations(between, count)]
+    widths = [min(links.get((a, b), links.get((b, a), 0)) for a, b in pairwise(path)) for path in paths]
+    shortest = paths[widths.index(max(widths))]
+    expected = (max(widths), len(shortest) - 1) if max(widths) else (0, 0)
+    assert best_width_and_hops(links, "gpu0", "gpu5") == expected
+
+
+@pytest.mark.parametrize(
+    ("draw", "arguments", "words"),
+    [
+        (draw_gpu, (133, 640), "up to 132 blocks"),
+        (draw_gpu, (16, 0), "1 or more"),
+        (crossing_frames, ("rdma!",), "Unknown method"),
+        (draw_pipes, ({},), "1 to 6 links"),
+        (draw_pipes, ({"PCIe": 0},), "above 0"),
+    ],
+)
+def test_pictures_refuse_what_they_cannot_draw(draw, arguments, words):
+    with pytest.raises(InvalidArgument, match=words):
+        draw(*arguments)
