@@ -6,12 +6,32 @@ own ring pays its α terms again in every loop; `loops` says how many there are.
 
 import math
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ncclmini.errors import InvalidArgument
 from ncclmini.planning.call import COLLECTIVES, collective_named
 
 
 def message_time(size: float, alpha_us: float, bandwidth: float) -> float:
     """α + N/B. One GB/s is 1,000 bytes per µs."""
     return alpha_us + size / (1000 * bandwidth)
+
+
+def fit_alpha_beta(sizes: ArrayLike, times_us: ArrayLike) -> tuple[float, float]:
+    """α and B of the line α + N/B through the first and the last point of a sweep.
+
+    Least squares would heed only the largest sizes, whose noise alone is more than α.
+    """
+    size, time = np.asarray(sizes, float), np.asarray(times_us, float)
+    if size.ndim != 1 or size.shape != time.shape or len(size) < 2:
+        raise InvalidArgument("A fit needs two flat lists, with a time for each of two or more sizes.")
+    if not (size[-1] > size[0] and time[-1] > time[0]):
+        raise InvalidArgument(
+            "The last size and time must exceed the first. Sort by size, or measure larger sizes."
+        )
+    beta = (time[-1] - time[0]) / (size[-1] - size[0])
+    return float(time[0] - beta * size[0]), float(1 / (1000 * beta))
 
 
 def hop_by_hop_broadcast_time(size: float, ranks: int, alpha_us: float, bandwidth: float) -> float:
