@@ -1,0 +1,141 @@
+"""What chapter 02 claims, and that its pictures show it."""
+
+import numpy as np
+import pytest
+
+import ncclmini as nm
+from ncclmini.algorithms.textbook import central_all_reduce, hop_by_hop_broadcast, pipelined_broadcast
+from ncclmini.analysis import formulas
+from ncclmini.analysis.measurements import sweep
+from ncclmini.course.exercises.ch02_collectives import EXERCISES
+from ncclmini.course.verdict import judge
+from ncclmini.units import KiB, MiB
+from ncclmini.viz import costs
+from ncclmini.viz.collectives import before_and_after, example
+from ncclmini.viz.rounds import round_frames
+
+
+def simulate(collective, algo=None, ranks=4, size=120_000, alpha_us=1, bandwidth=10):
+    buffers = [np.full(size // 4, rank, np.float32) for rank in range(ranks)]
+    return nm.run(collective, buffers, nm.Cluster.ideal(ranks, alpha_us, bandwidth), algo=algo)
+
+
+def piped(pieces, **settings):
+    return simulate("broadcast", pipelined_broadcast(pieces), **settings)
+
+
+def a100(collective):
+    return sweep(f"a100x8-superbench-{collective}")
+
+
+def test_smaller_pieces_are_not_always_faster():
+    assert simulate("broadcast", hop_by_hop_broadcast).time_us == 39
+    assert [piped(pieces).time_us for pieces in (4, 5, 24, 120)] == pytest.approx([24, 23.8, 39, 134.2])
+    assert min(range(1, 25), key=lambda pieces: piped(pieces).time_us) == 5
+
+
+def test_without_alpha_smaller_pieces_are_always_faster():
+    assert np.all(np.diff([piped(pieces, alpha_us=0).time_us for pieces in (1, 4, 24, 120)]) < 0)
+
+
+def test_nccl_broadcasts_in_pieces_of_at_most_512_kib():
+    transfers = simulate("broadcast", ranks=2, size=4 * MiB).trace.transfers
+    assert max(transfer.payload_size for transfer in transfers) == 512 * KiB
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 5])
+def test_the_ring_sends_as_much_as_the_central_node_in_a_kth_of_the_time(ranks):
+    ring, central = (simulate("all_reduce", algo, ranks, alpha_us=0) for algo in ("Ring", central_all_reduce))
+    assert ring.time_us == pytest.approx(central.time_us / ranks)
+    for run in (ring, central):
+        assert sum(map(run.trace.bytes_sent, range(ranks))) == 2 * (ranks - 1) * 120_000
+
+
+def test_the_fit_to_a_real_broadcast_is_within_a_factor_of_two_and_predicts_all_reduce():
+    measured, summed = a100("broadcast"), a100("all_reduce")
+    alpha_us, bandwidth = formulas.fit_alpha_beta(measured.sizes, measured.times_us)
+    assert (round(alpha_us), round(bandwidth)) == (35, 233)
+    error = measured.times_us / (alpha_us + measured.sizes / bandwidth / 1000)
+    assert 0.99 < error.min() < 1.9 < error.max() < 2
+    assert 1.75 * summed.sizes[-1] / bandwidth / 1000 == pytest.approx(summed.times_us[-1], rel=0.011)
+
+
+def test_the_fit_recovers_a_known_line():
+    assert formulas.fit_alpha_beta([50_000, 100_000, 500_000], [4, 5, 13]) == pytest.approx((3, 50))
+
+
+@pytest.mark.parametrize(("sizes", "times"), [([1], [1]), ([1, 2], [1]), ([2, 1], [1, 2]), ([1, 2], [3, 3])])
+def test_the_fit_refuses_a_sweep_without_a_slope(sizes, times):
+    with pytest.raises(nm.InvalidArgument, match="size"):
+        formulas.fit_alpha_beta(sizes, times)
+
+
+def test_busbw_brings_four_measured_collectives_together():
+    sweeps = [a100(name) for name in ("broadcast", "all_reduce", "all_gather", "alltoall")]
+    assert (
+        "Broadcast 233, AllReduce 134, AllGather 255, All-to-all 256"
+        in costs.bandwidth_chart(sweeps, "algbw").alt
+    )
+    assert (
+        "Broadcast 233, AllReduce 235, AllGather 223, All-to-all 224"
+        in costs.bandwidth_chart(sweeps, "busbw").alt
+    )
+
+
+def test_a_measured_busbw_exceeds_the_h100_link():
+    h100 = sweep("h100x8-dgxc-all_reduce")
+    assert round(formulas.busbw("all_reduce", h100.sizes[-1], h100.times_us[-1], 8)) == 480
+
+
+def test_the_two_level_exercise_agrees_with_simulated_phases():
+    def phases(size, nodes, gpus, fast, slow):
+        # Time is linear in the size, so the gigabyte case is simulated on a scaled-down buffer and wire.
+        scale = size / (16 * nodes * gpus)
+
+        def ring(ranks, share, alpha_us, bandwidth):
+            small = 16 * nodes * gpus // share
+            return simulate("all_reduce", "Ring", ranks, small, alpha_us, bandwidth / scale).time_us
+
+        return ring(gpus, 1, *fast) + ring(nodes, gpus, *slow)
+
+    exercise = next(exercise for exercise in EXERCISES if exercise.name == "two_level_time")
+    assert exercise.judge(phases).startswith("right in 5 cases")
+    assert "Not yet" in judge(exercise, phases).text  # the simulator is not an answer
+
+
+def test_the_pictures_of_the_collectives_hold_the_right_numbers():
+    assert example("broadcast") == ([[1, 2, 3], None, None], [[1, 2, 3]] * 3)
+    assert example("reduce")[1] == [[111, 222, 333], None, None]
+    assert example("all_gather") == ([[1], [10], [100]], [[1, 10, 100]] * 3)
+    assert example("all_to_all")[1][2] == [3, 30, 300]
+    assert "into [[111], [222], [333]]" in before_and_after("reduce_scatter").alt
+
+
+def test_the_ring_finishes_one_piece_on_each_rank_after_three_rounds_and_all_after_six():
+    frames = round_frames(simulate("all_reduce"))
+    assert [frame.svg.count(">0+1+2+3<") for frame in frames] == [0, 0, 0, 4, 8, 12, 16]
+
+
+def test_a_pipeline_fills_and_drains():
+    assert [frame.alt.count("sent") for frame in round_frames(piped(4))] == [0, 1, 2, 3, 3, 2, 1]
+    with pytest.raises(nm.InvalidArgument, match="timeline"):
+        round_frames(piped(9))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [costs.explore_pieces, costs.explore_all_reduce, lambda: costs.explore_message_time(a100("broadcast"))],
+)
+def test_the_dots_lie_on_the_lines_at_both_ends_of_every_slider(make, monkeypatch):
+    charts = []
+    explorer = make()
+    monkeypatch.setattr(costs, "line_chart", lambda curves, **_: charts.append(curves) or explorer.still)
+    for slider in explorer.inputs.values():
+        start = slider.value
+        for index in (0, len(slider.options) - 1, start):
+            slider.value = index
+    assert len(charts) >= 2 * len(explorer.inputs)
+    for curves in charts:
+        for line, dots in zip(curves[::2], curves[1::2], strict=False):
+            on_line = np.interp(np.log(dots.x), np.log(line.x), line.y)
+            assert dots.y == pytest.approx(on_line, rel=0.02)
