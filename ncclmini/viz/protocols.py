@@ -1,0 +1,107 @@
+"""The three protocols side by side: how each announces its data, and what that costs."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ncclmini.analysis.measurements import Sweep
+from ncclmini.units import KiB, MiB, format_size, format_time
+from ncclmini.viz.axis import Axis
+from ncclmini.viz.chart import Curve, line_chart
+from ncclmini.viz.palette import ALERT, CARD, INK, MUTED, PROTOCOL_COLOURS, rank_colour
+from ncclmini.viz.svg import Canvas, Picture
+
+Timing = Callable[[str, int], float]  # from a protocol and a size in bytes to µs
+
+_TOP, _FLIGHT, _GAP = 92, 58, 170
+
+
+def fence_diagram() -> Picture:
+    """Two message diagrams, with time running down: a counter that overtakes its data, and a fence."""
+    canvas = Canvas(740, 330)
+    _lifelines(canvas, 100, "Without a fence")
+    _message(canvas, 100, 0, 2.4, "data", INK, along=0.72)
+    _message(canvas, 100, 0.8, 1.2, "ready", ALERT, along=0.72)
+    canvas.text(100 + _GAP + 8, _TOP + 1.2 * _FLIGHT, "reads\nstale data", fill=ALERT, bold=True)
+
+    _lifelines(canvas, 470, "With a fence")
+    _message(canvas, 470, 0, 1, "data", INK)
+    _message(canvas, 470, 2, 1, "it has landed", MUTED, backwards=True)
+    _message(canvas, 470, 2, 3, "ready", INK)
+    canvas.rect(458, _TOP + 4, 8, 2 * _FLIGHT - 8, fill=MUTED)
+    canvas.text(450, _TOP + _FLIGHT - 8, "the fence\nwaits", anchor="end", fill=MUTED)
+    for flights, label in ((1, "L"), (3, "3L: reads\nfresh data")):
+        canvas.text(470 + _GAP + 8, _TOP + flights * _FLIGHT, label, bold=True)
+    canvas.text(20, 312, "Time runs downwards. L is the time that one flight takes.", size=12, fill=MUTED)
+    return canvas.picture(
+        "Without a fence, ready overtakes the data and the receiver reads stale values. With one, the data "
+        "flies out, word of its landing flies back, and only then does ready set out: three flights."
+    )
+
+
+def _lifelines(canvas: Canvas, left: float, title: str) -> None:
+    canvas.text(left + _GAP / 2, 24, title, size=15, bold=True, anchor="middle")
+    for rank, name in enumerate(("sender", "receiver")):
+        x = left + rank * _GAP
+        canvas.line(x, 70, x, _TOP + 3.4 * _FLIGHT, stroke=rank_colour(rank), thickness=2.5)
+        canvas.rect(x - 38, 46, 76, 26, fill=rank_colour(rank), label=name)
+
+
+def _message(
+    canvas: Canvas, left: float, at_sender: float, at_receiver: float, label: str, colour: str, *,
+    along: float = 0.5, backwards: bool = False,
+) -> None:  # fmt: skip
+    """An arrow between two lifelines. Times are in flights, and the label sits `along` the way across."""
+    sender, receiver = (left, _TOP + at_sender * _FLIGHT), (left + _GAP, _TOP + at_receiver * _FLIGHT)
+    start, tip = (receiver, sender) if backwards else (sender, receiver)
+    canvas.arrow(*start, *tip, stroke=colour, thickness=2, dashed=backwards)
+    y = sender[1] + along * (receiver[1] - sender[1])
+    canvas.rect(left + along * _GAP - 4 * len(label), y - 9, 8 * len(label), 18, fill=CARD)
+    canvas.text(left + along * _GAP, y, label, anchor="middle", fill=colour, bold=True)
+
+
+def protocol_race(formula: Timing, simulated: Timing) -> Picture:
+    """Each protocol's time as a multiple of Simple's: lines from `formula`, and dots from `simulated`."""
+    fine = [round(2 ** (quarter / 4)) for quarter in range(4 * 6, 4 * 22 + 1)]
+    coarse = [64 * 4**power for power in range(9)]
+    curves = []
+    for protocol, colour in PROTOCOL_COLOURS.items():
+        line = [formula(protocol, size) / formula("Simple", size) for size in fine]
+        dots = [simulated(protocol, size) / formula("Simple", size) for size in coarse]
+        curves += [
+            Curve(protocol, fine, line, "formula", colour),
+            Curve("", coarse, dots, "simulated", colour),
+        ]
+    winners = ", ".join(
+        f"{min(PROTOCOL_COLOURS, key=lambda protocol: formula(protocol, size))} at {format_size(size)}"
+        for size in (64, 64 * KiB, 4 * MiB)
+    )
+    return line_chart(
+        curves,
+        x=Axis("Message size", "bytes", log=True),
+        y=Axis("Time ÷ Simple's time", "", limits=(0, 2.1)),
+        title="One message: formulas (lines) and simulated (dots). Lowest wins",
+        alt=f"The time of one message under each protocol, relative to Simple. The fastest is {winners}.",
+    )
+
+
+def estimates_beside(measured: Sweep, estimate: Timing) -> Picture:
+    """A sweep that was forced to Simple, with an estimate for every protocol."""
+    sizes = [int(size) for size in np.geomspace(measured.sizes[0], measured.sizes[-1], 80)]
+    curves = [
+        Curve(f"{name}, estimate", sizes, [estimate(name, size) for size in sizes], "formula", colour)
+        for name, colour in PROTOCOL_COLOURS.items()
+    ]
+    curves += [
+        Curve("Simple, measured", measured.sizes, measured.times_us, "measured", PROTOCOL_COLOURS["Simple"])
+    ]
+    smallest = int(measured.sizes[0])
+    estimates = ", ".join(f"{name} {format_time(estimate(name, smallest))}" for name in PROTOCOL_COLOURS)
+    return line_chart(
+        curves,
+        x=Axis("Buffer size", "bytes", log=True),
+        y=Axis("Time", "µs", log=True),
+        title=measured.description,
+        alt=f"At {format_size(smallest)} Simple was measured at {format_time(measured.times_us[0])}. "
+        f"The estimates there are: {estimates}.",
+    )
