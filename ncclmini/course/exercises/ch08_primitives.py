@@ -1,0 +1,228 @@
+"""Exercises of chapter 08: primitives, algorithms for two ranks, slots, blocks and cuts."""
+
+from typing import Any
+
+import numpy as np
+
+from ncclmini.api import Run, run
+from ncclmini.course.compare import show
+from ncclmini.course.exercise import Exercise, NotYet, trying
+from ncclmini.course.judges import parts, same_as, value
+from ncclmini.course.schedules import PACKAGE_ALGORITHMS, runs_as
+from ncclmini.hardware.cluster import Cluster
+from ncclmini.planning.call import Call
+from ncclmini.planning.chunks import SLOTS, Slotting
+from ncclmini.planning.plan import Part, Plan
+from ncclmini.primitives import Algorithm
+from ncclmini.units import KiB
+from ncclmini.viz.zoom import cuts
+
+TITLE = "Primitives, loops and slots"
+
+_SPELLING = "Join the actions with underscores, in the order recv, reduce, copy, send."
+
+
+def _judge_shared_work(algorithm: Algorithm) -> str:
+    passed = runs_as("all_reduce", sends=lambda k: 2, steps=lambda k: 3, ranks=(2,))(algorithm)
+    length = 16
+    result = run("all_reduce", [np.ones(length, np.float32)] * 2, Cluster.ideal(2), algo=algorithm)
+    for rank in range(2):
+        steps = [record.step for record in result.trace.steps if record.rank == rank]
+        additions = sum(step.length for step in steps if step.sources and step.reads)
+        if additions > length // 2:
+            raise NotYet(
+                f"the result is right, but rank {rank} adds up {additions} of the {length} elements. "
+                "Each rank should add up only one chunk, and be told the other."
+            )
+    return f"{passed} Each rank did half of the additions."
+
+
+def _slot_that_carried(result: Run, wanted: float) -> tuple[int, int] | None:
+    """Reads the record of the messages, so that it does not share a method with the learner's search."""
+    for transfer in result.trace.transfers:
+        if transfer.payload_size and transfer.wire is not None and transfer.wire.view("f4")[0] == wanted:
+            return transfer.sender, transfer.step % SLOTS
+    return None
+
+
+def _judge_search(find: Any) -> str:
+    if not callable(find):
+        raise NotYet("pass the function itself, without calling it.")
+    found = {}
+    for k, values in ((3, (110, 11, 101, 7)), (4, (11, 1110, 1011, 101))):
+        inputs = [np.full(4 * k, 10.0**rank, np.float32) for rank in range(k)]
+        result = run("all_reduce", inputs, Cluster.ideal(k))
+        for wanted in values:
+            case = f"{k} ranks and the value {wanted}"
+            with trying(case):
+                got = find(result, k, wanted)
+            right = _slot_that_carried(result, wanted)
+            if got is None and right is not None:
+                raise NotYet(
+                    f"with {case} you found nothing, but a slot did hold it. Slots are reused, so look at "
+                    "every moment of every FIFO, and read the bytes as float32."
+                )
+            if got is not None and not np.array_equal(np.array(got, object), np.array(right, object)):
+                expected = "None: no slot ever held it" if right is None else f"(sender, slot) = {right}"
+                raise NotYet(f"with {case} you returned {show(got)}, but the answer is {expected}.")
+            found[k, wanted] = right
+    sender, slot = found[4, 1110] or (None, None)
+    return (
+        f"right with 3 and 4 ranks. You caught 1110, a sum that still lacks rank 0's share, "
+        f"in slot {slot} of the FIFO that leaves rank {sender}."
+    )
+
+
+def _channel_of_block(mask: int, block: int) -> int:
+    for _ in range(block):
+        mask &= mask - 1  # clears the lowest set bit
+    return (mask & -mask).bit_length() - 1
+
+
+def _counting_from_the_left(mask: int, block: int) -> int:
+    return [place for place, digit in enumerate(f"{mask:b}") if digit == "1"][block]
+
+
+def _locate(index: int, count: int, part_count: int, chunk_count: int, k: int) -> tuple[int, ...]:
+    """Asks the simulator's own cutting code, given a plan with these lengths."""
+    shares = tuple(
+        Part(channel, start, min(part_count, count - start), chunk_count)
+        for channel, start in enumerate(range(0, count, part_count))
+    )
+    call = Call("all_reduce", count, "float32", k, "sum")
+    plan = Plan(call, "Ring", Slotting("Simple", 512 * KiB), 544, len(shares), shares)
+    return tuple(cut.chosen for cut in cuts(plan, index)[:3])
+
+
+def _with_full_chunks(index: int, count: int, part_count: int, chunk_count: int, k: int) -> tuple[int, ...]:
+    loop, offset = divmod(index % part_count, k * chunk_count)
+    return index // part_count, loop, offset // chunk_count
+
+
+def _with_a_full_part(index: int, count: int, part_count: int, chunk_count: int, k: int) -> tuple[int, ...]:
+    return _locate(index, (index // part_count + 1) * part_count, part_count, chunk_count, k)
+
+
+EXERCISES = [
+    Exercise(
+        "name_the_primitive",
+        "Name the primitive",
+        parts(
+            {
+                "share": value(
+                    "copy_send",
+                    wrong={"send": "That leaves nothing in this rank's own output."},
+                    otherwise=f"Nothing arrives here. {_SPELLING}",
+                ),
+                "relay": value(
+                    "recv_copy_send",
+                    wrong={"recv_send": "This rank wants to keep the value too."},
+                    otherwise=f"A finished value needs no arithmetic. {_SPELLING}",
+                ),
+                "contribute": value(
+                    "recv_reduce_send",
+                    wrong={"recv_reduce_copy_send": "This rank keeps nothing, so it has no use for copy."},
+                    otherwise=_SPELLING,
+                ),
+                "finish": value(
+                    "recv_reduce_copy",
+                    wrong={"recv_reduce": "The sum has to be stored somewhere. Which action does that?"},
+                    otherwise=f"Nothing leaves here. {_SPELLING}",
+                ),
+            },
+            why="You can now read the steps of NCCL's rings and trees.",
+        ),
+        hints=[
+            "Ask four questions. Does something arrive? Is my input added? Do I keep it? Does it go on?",
+            "Each yes adds a word: recv, reduce, copy, send.",
+        ],
+    ),
+    Exercise(
+        "pair_all_gather",
+        "AllGather for two",
+        runs_as("all_gather", sends=lambda k: 1, steps=lambda k: 2, ranks=(2,)),
+        hints=[
+            "Your output needs both blocks: your own, and the one that arrives.",
+            "One primitive both stores your own block and sends it. Then receive into the other rank's place.",
+            "The other rank's block is loop.chunk(me + 1), whichever rank you are.",
+        ],
+        forbidden=PACKAGE_ALGORITHMS,
+    ),
+    Exercise(
+        "pair_all_reduce",
+        "Share the additions",
+        _judge_shared_work,
+        hints=[
+            "Let each rank be in charge of adding up loop.chunk(me). What does it need from the other?",
+            "First send the chunk that you are not in charge of. Last, receive that same chunk, finished.",
+            "The middle step does all four actions at once.",
+        ],
+        forbidden=PACKAGE_ALGORITHMS,
+    ),
+    Exercise(
+        "find_in_slots",
+        "Catch a partial sum",
+        _judge_search,
+        hints=[
+            "Three nested loops: over the senders, over the moments of that sender's FIFO, over the 8 slots.",
+            "Rank `sender` writes to rank (sender + 1) % k.",
+            "moment.peek(slot, 4).view(np.float32)[0] is the number at the start of a slot.",
+        ],
+        max_lines=3_000_000,
+    ),
+    Exercise(
+        "channel_of_block",
+        "Which channel is mine?",
+        same_as(
+            _channel_of_block,
+            [
+                (0b1, 0),
+                (0b111, 2),
+                (0b101, 1),
+                (0b1101, 1),
+                (0b110, 0),
+                (0b101100, 2),
+                (1 << 63 | 1 << 40 | 1, 2),
+            ],
+            slips={
+                _counting_from_the_left: "Bit 0 is the rightmost digit of a binary number.",
+                lambda mask, block: block: "A channel whose bit is 0 gets no block, so skip it.",
+            },
+            tried="masks with and without gaps, up to channel 63",
+        ),
+        hints=["`mask >> channel & 1` is 1 if that channel has work.", "List those channels, then pick one."],
+    ),
+    Exercise(
+        "locate_element",
+        "An element's address",
+        same_as(
+            _locate,
+            [
+                (5, 16, 16, 4, 2),
+                (13, 16, 16, 4, 2),
+                (45, 64, 32, 4, 2),
+                (43, 48, 48, 8, 3),
+                (37, 40, 40, 16, 2),
+                (70, 80, 40, 16, 2),
+                (77, 80, 40, 16, 2),
+                (57, 60, 48, 16, 3),
+                (7, 14, 14, 16, 3),
+                (8, 13, 13, 16, 3),
+                (24, 25, 25, 16, 5),
+                (9_000_000, 10_000_000, 5_001_216, 524_288, 4),
+                (9_999_999, 10_000_000, 5_001_216, 524_288, 4),
+            ],
+            slips={
+                _with_full_chunks: "This element is in a short last loop, whose chunks are shorter too.",
+                _with_a_full_part: "The last part ends where the buffer ends, so its last loop is shorter.",
+            },
+            tried="full and short loops, short last parts, and 2 to 5 ranks",
+        ),
+        hints=[
+            "divmod(index, part_count) gives the channel, and the offset in its part. Do the same for loops.",
+            "How many elements does this loop really have? Both the part and the buffer can end early.",
+            "A loop of n elements has chunks of 4 * ceil(n / (4 * k)). That is right for full loops too.",
+        ],
+        forbidden=[cuts],
+    ),
+]

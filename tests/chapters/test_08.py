@@ -1,0 +1,111 @@
+"""The claims of chapter 08, and its two pictures."""
+
+import numpy as np
+import pytest
+
+import ncclmini as nm
+from ncclmini.analysis.provenance import Provenance
+from ncclmini.errors import Hang, InvalidArgument
+from ncclmini.units import KiB, MiB
+from ncclmini.viz.partial_sums import partial_sum_frames
+from ncclmini.viz.zoom import cuts, first_slots, zoom
+
+
+def digits(k):
+    return [np.full(4 * k, 10**rank, np.float32) for rank in range(k)]
+
+
+def ones(size, k=4, collective="all_reduce", **options):
+    return nm.run(collective, [np.ones(size // 4, np.float32)] * k, nm.Cluster.ideal(k), **options)
+
+
+@pytest.mark.parametrize("k", [3, 4, 5])
+def test_partial_sums_never_touch_a_buffer(k):
+    run = nm.run("all_reduce", digits(k), nm.Cluster.ideal(k))
+    stores = [move for move in Provenance(run.trace).moves if move.record.step.writes]
+    assert len(stores) == k * k
+    assert {span.buffer for move in stores for span in move.record.step.writes} == {"output"}
+    assert {len(shares) for move in stores for shares in move.value} == {k}
+
+
+def test_a_partial_sum_passes_through_a_slot_and_is_overwritten():
+    moments = nm.run("all_reduce", digits(4), nm.Cluster.ideal(4)).trace.fifo(3, 0)
+    seen = [moment.peek(0, 4).view(np.float32)[0] for moment in moments]
+    assert 1110 in seen
+    assert seen[-1] == 1111
+
+
+def test_two_ranks_that_both_receive_first_hang():
+    def receive_first(rank, loop):
+        rank.recv_reduce_copy(loop.whole)
+        rank.send(loop.whole)
+
+    with pytest.raises(Hang):
+        ones(32, 2, algo=receive_first)
+
+
+def test_32_mib_on_four_ranks():
+    run = ones(32 * MiB)
+    assert [4 * len(cut.piece) for cut in cuts(run.plan, 0)] == [32 * MiB, 8 * MiB, 2 * MiB, MiB]
+    steps = [record.step for record in run.trace.steps if record.rank == 0]
+    assert [step.loop for step in steps] == [loop for loop in range(4) for _ in range(7)]
+    assert steps[0].chunk == 3
+    assert next(step.chunk for step in steps if step.writes) == 0
+    assert [sent.payload_size for sent in run.trace.transfers if sent.sender == 0] == [MiB] * 48
+
+
+@pytest.mark.parametrize(("proto", "payload"), [("Simple", 512), ("LL128", 562.5), ("LL", 32)])
+def test_payload_of_a_slot(proto, payload):
+    assert ones(64, proto=proto).plan.slotting.slot_payload == payload * KiB
+
+
+@pytest.mark.parametrize(("fifo", "loops"), [(128 * KiB, 16), (MiB, 2), (2 * MiB, 1), (8 * MiB, 1)])
+def test_cost_of_a_small_fifo(fifo, loops):
+    expected = 6 * (loops + MiB / 100e3)
+    assert ones(4 * MiB, env={"NCCL_BUFFSIZE": fifo}).time_us == pytest.approx(expected, rel=1e-4)
+
+
+def test_only_reducing_collectives_count_typed_elements():
+    names = ("all_reduce", "reduce", "broadcast", "all_gather")
+    assert [ones(4000, collective=name).plan.parts[0].count for name in names] == [1000, 1000, 4000, 4000]
+
+
+def test_small_calls_give_up_channels_and_then_threads():
+    plans = [ones(size, channels=8).plan for size in (4 * KiB, 32 * KiB, MiB)]
+    assert [(plan.channels, plan.threads) for plan in plans] == [(1, 96), (1, 544), (8, 544)]
+
+
+@pytest.mark.parametrize("proto", ["Simple", "LL"])
+def test_the_zoom_names_the_slots_that_really_carry_an_element(proto):
+    values = np.arange(1, 100_001, dtype=np.float32)
+    env = {"NCCL_BUFFSIZE": 64 * KiB}
+    run = nm.run("all_reduce", [values] * 3, nm.Cluster.ideal(3), proto=proto, channels=2, env=env)
+    for index in (0, 5_000, 30_000, 49_000, 77_777, 99_999):
+        part, _, chunk, slice_ = cuts(run.plan, index)
+        unreduced = values[slice_.piece.start : slice_.piece.stop]
+        stride = 2 if proto == "LL" else 1  # every second word of LL is a flag
+        (sent,) = (
+            sent
+            for sent in run.trace.transfers
+            if sent.payload_size == unreduced.nbytes
+            and np.array_equal(sent.wire.view(np.float32)[::stride][: unreduced.size], unreduced)
+        )
+        assert (sent.channel, sent.chunk) == (part.chosen, chunk.chosen)
+        assert first_slots(run.plan, index) == range(sent.step % 8, sent.step % 8 + sent.slots)
+
+
+def test_the_journey_shows_the_sum_growing_before_any_output_is_written():
+    frames = partial_sum_frames(nm.run("all_reduce", digits(4), nm.Cluster.ideal(4)), digits(4))
+    assert len(frames) == 8
+    assert "Rank 3 receives 110, adds its own 1000 and sends 1110" in frames[3].alt
+    assert "nothing, nothing, nothing, nothing" in frames[3].alt
+    assert "1111, 1111, 1111, 1111" in frames[-1].alt
+
+
+def test_the_pictures_refuse_what_they_cannot_draw():
+    with pytest.raises(InvalidArgument, match="Ring AllReduce"):
+        zoom(ones(64, collective="broadcast").plan, 0)
+    with pytest.raises(InvalidArgument, match="below 16"):
+        zoom(ones(64).plan, 16)
+    with pytest.raises(InvalidArgument, match="under Simple"):
+        partial_sum_frames(ones(64, proto="LL"), digits(4))

@@ -1,0 +1,529 @@
+# %% [markdown]
+# # 08 · Primitives, loops and slots
+#
+# Four GPUs are adding up 32 MiB of gradients, and you freeze them halfway. Some numbers have been added to those of
+# one neighbour, some to those of two, and some not at all. Where are all these half-finished sums? And how does a
+# 32 MiB tensor get through a connection that holds only 4 MiB? To answer, we have to go inside NCCL's kernel, the
+# program that runs on the GPU. It turns out to speak a language of just four words.
+#
+# By the end you can
+#
+# - read a name such as `recvReduceCopySend`, and say which memory it touches;
+# - write a collective as a short function, and run it;
+# - follow any element to its channel, loop, chunk, slice and slot;
+# - say which block and how many threads do the work.
+#
+# About 75 minutes. Builds on [chapter 02](02_collectives.ipynb) and [chapter 05](05_protocols.ipynb), and follows
+# sections V-A to V-D of Hu et al., *Demystifying NCCL* (arXiv 2507.04786).
+
+# %%
+import numpy as np
+
+import ncclmini as nm
+from ncclmini.course import check, hint
+from ncclmini.loop import Loop
+from ncclmini.planning.call import Call
+from ncclmini.planning.plan import Plan
+from ncclmini.planning.planner import Planner
+from ncclmini.primitives import Rank
+from ncclmini.settings import Settings
+from ncclmini.units import KiB, MiB, format_size, format_time
+from ncclmini.viz.explorer import Choice, Slider, explore
+from ncclmini.viz.fifo import fifo_frames
+from ncclmini.viz.fifo_cost import fifo_cost_chart
+from ncclmini.viz.partial_sums import partial_sum_frames
+from ncclmini.viz.ring import ring_frames
+from ncclmini.viz.source import show_source
+from ncclmini.viz.stepper import Stepper
+from ncclmini.viz.table import Table
+from ncclmini.viz.zoom import zoom
+
+# %% [markdown]
+# ## A language of four words
+#
+# Imagine being one rank, that is, one GPU of the job. You have an **input** buffer and an **output** buffer, both
+# supplied by the user. You also have two connections, one from the previous rank of the ring and one to the next.
+# Each is a **FIFO**, the first-in, first-out queue of eight slots from chapter 05. There are only four useful things
+# that you can do with a piece of data:
+#
+# | Action | Meaning |
+# |---|---|
+# | **recv** | Take a piece out of the incoming FIFO, waiting for it if need be. |
+# | **reduce** | Combine it with the matching piece of your *input*, usually by adding. |
+# | **copy** | Store the value in your *output*. |
+# | **send** | Put the value into the outgoing FIFO, waiting for room if need be. |
+#
+# A **primitive** does several of these in one go, and its name lists them in that order. So `recv_reduce_copy_send`
+# (NCCL spells it `recvReduceCopySend`) does all four. Two conventions complete the language. A primitive that
+# receives nothing starts from your input. And plain `recv` stores what it gets, since there would be no point in it
+# otherwise.
+#
+# Why fuse the actions? With four separate calls, the value would be written to GPU memory after each and read back
+# for the next. A fused primitive keeps it in the GPU's registers from arrival to departure.
+#
+# ### Exercise 1: Name the primitive
+#
+# NCCL's rings get by with seven primitives. You have met `send`, `recv` and `recv_reduce_copy_send`. Work out the
+# other four from the comments, and give each name as a string.
+
+# %%
+names = {}
+# Put my own data in my output, and give it to the next rank too.
+names["share"] = "copy_send"  ### SOLUTION
+# A finished value arrives. I want it, and so does the next rank.
+names["relay"] = "recv_copy_send"  ### SOLUTION
+# A sum arrives. I add my share and pass it on, keeping nothing.
+names["contribute"] = "recv_reduce_send"  ### SOLUTION
+# A sum arrives that lacks only my share. Nobody else wants the result.
+names["finish"] = "recv_reduce_copy"  ### SOLUTION
+check("name_the_primitive", names)
+
+# %%
+hint("name_the_primitive")
+
+# %% [markdown]
+# Unfold the source and you will see that the seven are one routine with four switches. None of them mentions a
+# *protocol* (Simple, LL or LL128: how a receiver learns that data has arrived), so one algorithm can run under all three.
+
+# %%
+show_source(Rank)
+
+# %% [markdown]
+# NCCL's source often adds the word *direct*, as in `directSend`. Such a variant may skip the FIFO and write into the
+# peer's own buffer, but in NCCL 2.28.9 only under the Simple protocol, with buffers registered in advance.
+#
+# ## An algorithm is a short function
+#
+# An algorithm is a list of primitives for each rank. We write it as a function of two arguments. `rank` is you: it
+# has the primitives as methods, and knows the number of ranks, `rank.size`, and your place in the ring,
+# `rank.position`. `loop` is the stretch of the buffer to work on, and `loop.whole` means all of it.
+#
+# Here is an AllReduce for two ranks, each of which is the other's next and previous. Both run the *same* function.
+
+
+# %%
+def swap_and_add(rank, loop):
+    rank.send(loop.whole)  # my input goes to the other rank
+    rank.recv_reduce_copy(loop.whole)  # theirs arrives; add mine, and store the sum
+
+
+pair = nm.Cluster.ideal(2)
+two_inputs = [np.arange(8, dtype=np.float32), np.full(8, 100, np.float32)]
+swapped = nm.run("all_reduce", two_inputs, pair, algo=swap_and_add)
+for number, output in enumerate(swapped.outputs):
+    print(f"rank {number}:", output)
+
+# %% [markdown]
+# The function never sees a number. Each call only adds a **step** to that rank's list, and the simulator then works
+# through all the lists side by side.
+#
+# > **Predict.** Addition does not care about order. What happens if we exchange the function's two lines?
+
+
+# %%
+def add_and_swap(rank, loop):
+    rank.recv_reduce_copy(loop.whole)
+    rank.send(loop.whole)
+
+
+try:
+    nm.run("all_reduce", two_inputs, pair, algo=add_and_swap)
+except nm.Hang as hang:
+    print(hang)
+
+# %% [markdown]
+# Each rank waits for the other, for ever. A send can finish before anyone receives, because the FIFO holds the data
+# meanwhile, but a receive cannot finish before the send. **Somebody has to send first.**
+#
+# Most algorithms work on smaller pieces than `loop.whole`. With k ranks, `loop.chunk(i)` is piece i of k, and is
+# called a **chunk**. We usually call our own position `me`. The chunk number is taken modulo k, so `me + 1` and
+# `me - 1` are always safe. Let us see what each rank gets, by printing instead of communicating.
+
+
+# %%
+def look_around(rank, loop):
+    me = rank.position
+    for label, chunk in (("me", loop.chunk(me)), ("me + 1", loop.chunk(me + 1))):
+        first, last = chunk.read.start, chunk.read.start + chunk.length - 1
+        print(f"position {me}: loop.chunk({label}) is chunk {chunk.number}, elements {first} to {last}")
+
+
+nothing_sent = nm.run("all_reduce", two_inputs, pair, algo=look_around)
+
+# %% [markdown]
+# One more rule. **A message carries no address.** The sender's chunk says
+# where to read, the receiver's says where to add and store, and messages are matched purely by their order. If the two
+# ends name different chunks, nothing complains, and the result is wrong.
+#
+# ### Exercise 2: AllGather for two
+#
+# In AllGather, each rank's input is one *block*, and every output must hold all the blocks side by side. There,
+# `loop.chunk(i)` means the block that belongs to position i. Write it for two ranks. Budget: two steps and one send
+# per rank. Two lines.
+
+
+# %%
+def pair_all_gather(rank, loop):
+    me = rank.position
+    ### BEGIN SOLUTION
+    rank.copy_send(loop.chunk(me))
+    rank.recv(loop.chunk(me + 1))
+    ### END SOLUTION
+
+
+check("pair_all_gather", pair_all_gather)
+
+# %% [markdown]
+# ### Exercise 3: Share the additions
+#
+# In `swap_and_add`, both ranks compute every sum, so all the arithmetic is done twice. Write an AllReduce for two
+# ranks in which each adds up only one of the two chunks, yet both end with the whole result. Budget: three steps and
+# two sends per rank. Three lines.
+
+
+# %%
+def pair_all_reduce(rank, loop):
+    me = rank.position
+    ### BEGIN SOLUTION
+    rank.send(loop.chunk(me + 1))
+    rank.recv_reduce_copy_send(loop.chunk(me))
+    rank.recv(loop.chunk(me + 1))
+    ### END SOLUTION
+
+
+check("pair_all_reduce", pair_all_reduce)
+
+# %% [markdown]
+# If that passed, you have invented NCCL's Ring AllReduce for two ranks. Leave out `algo`, and the simulator runs
+# NCCL's version. Step through it and compare. In [chapter 09](09_ring_algorithms.ipynb) you will extend it to any k;
+# until then we use the larger ring as a black box.
+
+# %%
+Stepper(ring_frames(nm.run("all_reduce", two_inputs, pair)), still=2)
+
+# %% [markdown]
+# ## Where are the half-finished sums?
+#
+# With four ranks, a sum is built in stages. A value that has some ranks' shares but not yet all is a **partial sum**.
+# To make these easy to spot, we fill the four inputs with 1, 10, 100 and 1000. The digits then tell us who has
+# contributed: 1100 is the sum of ranks 2 and 3, and 1111 is finished.
+#
+# > **Predict.** Watch a single element of rank 0's output during the AllReduce. How many times is it written, and
+# > with which values?
+
+# %%
+four = nm.Cluster.ideal(4)
+digits = [np.full(16, 10**number, np.float32) for number in range(4)]
+small = nm.run("all_reduce", digits, four)
+
+writes = {"input": np.zeros((4, 16), int), "output": np.zeros((4, 16), int)}
+for record in small.trace.steps:
+    for buffer, start, length in record.step.writes:
+        writes[buffer][record.rank, start : start + length] += 1
+
+for buffer, counts in writes.items():
+    print(f"writes to each {buffer} element, on any rank:", np.unique(counts))
+print("values in the outputs at the end:", np.unique(small.outputs))
+
+# %% [markdown]
+# Once. The input is never written, and each output element goes straight from whatever it held before to 1111.
+# **Partial sums never touch your buffers.** The language shows why: `recv_reduce_send` has no *copy* in its name. That
+# leaves only one place where they can be.
+#
+# ### Exercise 4: Catch a partial sum
+#
+# `run.trace.fifo(sender, receiver)` lists the moments in the life of one FIFO. `moment.peek(slot, 4)` gives the first
+# four bytes of a slot at that moment, and `.view(np.float32)[0]` turns them into a number. You can try both on `small`.
+#
+# Search a run on a ring of k ranks for a slot that at some moment starts with `value`. Return `(sender, slot)`, or
+# `None` if there is none. The check asks only for values that occur in one place at most. About six lines.
+
+
+# %%
+def find_in_slots(run, k, value):
+    ### BEGIN SOLUTION
+    for sender in range(k):
+        for moment in run.trace.fifo(sender, (sender + 1) % k):
+            for slot in range(8):
+                if moment.peek(slot, 4).view(np.float32)[0] == value:
+                    return sender, slot
+    return None
+    ### END SOLUTION
+
+
+check("find_in_slots", find_in_slots)
+
+# %% [markdown]
+# Here is the whole life of element 0. Press play, and watch how long the bottom row stays empty.
+
+# %%
+Stepper(partial_sum_frames(small, digits), still=3)
+
+# %% [markdown]
+# So NCCL needs no temporary copy of your tensor, however large it is. It also explains why a call may be *in place*,
+# with one buffer as both input and output: by the time the finished value comes to overwrite an element, that
+# element's share has already been read.
+#
+# > **Paper and NCCL.** The paper's Figure 4 draws partial sums inside each GPU's buffer. In NCCL they only pass
+# > through the FIFOs (`src/device/all_reduce.h`).
+#
+# ## How a big buffer gets through a small FIFO
+#
+# Now for the 32 MiB. Under the Simple protocol a FIFO has 4 MiB, so the buffer has to be cut up. NCCL cuts four
+# times, each time for a different reason.
+#
+# | Piece | What it is | Why it exists |
+# |---|---|---|
+# | **part** | One channel's stretch of the buffer. A **channel** is a team of GPU threads with its own ring and FIFOs. | Channels work in parallel. |
+# | **loop** | What one pass of the algorithm covers. The passes repeat until the part is done. | A few lines can serve any size. |
+# | **chunk** | What one primitive moves. A loop of Ring AllReduce has k of them. | It has to fit in the FIFO. |
+# | **slice** | What is announced to the receiver in one go. | The receiver can start before the whole chunk is there. |
+#
+# A slice travels in one or two **slots**, the eighths of the FIFO. Now you know why our functions' second argument is
+# called `loop`: NCCL runs the algorithm once for each. (For a function of your own, the simulator enlarges the slots so
+# that one loop is enough.)
+#
+# > **Predict.** Four ranks AllReduce 32 MiB on one channel, through FIFOs of 4 MiB. How many loops does that take?
+
+# %%
+big = nm.run("all_reduce", [np.ones(32 * MiB // 4, np.float32)] * 4, four)
+steps = [record for record in big.trace.steps if record.rank == 0]
+slices = [transfer for transfer in big.trace.transfers if transfer.sender == 0]
+print(f"{len(big.plan.loops(big.plan.parts[0]))} loops, in which rank 0 runs {len(steps)} primitives")
+print(f"and sends {len(slices)} slices, {format_size(big.trace.bytes_sent(0))} in all (simulated)")
+zoom(big.plan, 5_600_000)
+
+# %% [markdown]
+# Eight is the natural guess, but the FIFO limits the *chunk*, not the loop. Read the picture from the bottom. A slot is
+# an eighth of 4 MiB, or 512 KiB. A slice takes two slots and a chunk two slices, which makes 2 MiB. A loop has a chunk
+# for each of the four ranks, 8 MiB, so four loops do the job.
+#
+# A chunk fills only half of the FIFO, so the sender can write the next one while the receiver is still reading. Watch
+# the slices of this run go through, two slots at a time. Beware of one word: in this picture, as in NCCL's source, a
+# *step* is one use of a slot, not one primitive. The number of slots is thus called `NCCL_STEPS`, and is fixed when
+# NCCL is compiled.
+
+# %%
+Stepper(fifo_frames(big.trace, 0, 1, limit=30), still=9)
+
+# %% [markdown]
+# > **Paper and NCCL.** The paper describes a loop as at most one buffer's worth, and has no slices. In NCCL a Ring
+# > AllReduce loop is k chunks, which can be far more than the FIFO. Chunks of two slices and four slots are used by Ring
+# > with Simple, for AllReduce, AllGather and ReduceScatter; elsewhere a chunk is one slice in one slot
+# > (`src/include/collectives.h`).
+#
+# All these sizes are decided before any data moves, in a **plan**, so we can ask for plans without running them. What
+# happens to the number of loops under LL, the low-latency protocol with its small slots? And what happens to the
+# chunks at the far end of a 21 MiB buffer, which the loops do not divide evenly?
+
+
+# %%
+def plan_for(collective, count, dtype="float32", ranks=4, **settings):
+    call = Call.checked(collective, count, dtype, ranks, op="sum", root=0)
+    return Planner(nm.Cluster.ideal(ranks), Settings.read(algo="Ring", **settings)).plan(call)
+
+
+def draw_zoom(size, ranks, channels, proto, percent):
+    count = size // 4
+    plan = plan_for("all_reduce", count, ranks=ranks, channels=channels, proto=proto)
+    return zoom(plan, (count - 1) * percent // 100)
+
+
+explore(
+    draw_zoom,
+    size=Slider([4 * KiB, MiB, 21 * MiB, 32 * MiB, 256 * MiB], 21 * MiB, label="Size", show=format_size),
+    ranks=Slider([2, 3, 4, 8], 4, label="Ranks"),
+    channels=Slider([1, 2, 4, 8], 2, label="Channels"),
+    proto=Choice(["Simple", "LL128", "LL"], label="Protocol"),
+    percent=Slider(range(101), 95, label="Element", show="{} % along".format),
+)
+
+# %% [markdown]
+# A short last loop is cut afresh into k smaller chunks, so that every rank still has something to do. Under LL, a chunk
+# is one slot, half of which is flags, and the loops multiply.
+#
+# > **Paper and NCCL.** The paper's Table IV gives LL 16 KiB of data per slot. NCCL has 32 KiB (`src/init.cc`). Also,
+# > the contiguous parts that the paper describes are those of later releases, such as the 2.28.9 that we follow. In the
+# > 2.19.1 that it studies, the channels' chunks interleave (`src/device/all_reduce.h`).
+#
+# What does all this cutting cost? From chapter 02, each rank of a ring sends 2(k−1)/k of the N bytes, at bandwidth B,
+# and every message costs a further α. Our ideal cluster counts a chunk as one message, and each loop sends
+# 2(k−1) of them, so
+#
+# $$T = 2(k-1)\left(\alpha \cdot \text{loops} + \frac{N}{kB}\right).$$
+#
+# The variable `NCCL_BUFFSIZE` sets the size of the Simple FIFO. How far can you shrink it before it hurts?
+
+
+# %%
+def draw_cost(alpha):
+    k, size, bandwidth = 4, 4 * MiB, 100
+    cluster, inputs = nm.Cluster.ideal(k, alpha, bandwidth), [np.ones(size // 4, np.float32)] * k
+    fifos = 128 * KiB * 2 ** np.arange(7)
+    loops = np.ceil(size / (k * fifos / 2))  # a chunk is half of the FIFO
+    formula = 2 * (k - 1) * (alpha * loops + size / (k * bandwidth * 1e3))
+    times = [nm.run("all_reduce", inputs, cluster, env={"NCCL_BUFFSIZE": fifo}).time_us for fifo in fifos]
+    return fifo_cost_chart(fifos, formula, times, "AllReduce of 4 MiB on 4 ranks, B = 100 GB/s")
+
+
+explore(draw_cost, alpha=Slider([0.1, 0.5, 1, 2, 5], 2, label="Cost per message α", show=format_time))
+
+# %% [markdown]
+# A small FIFO sends the same bytes in more messages, and pays α for each. Once a single loop covers the buffer, a
+# larger FIFO gains nothing. It does cost memory, on every connection of every channel.
+#
+# ## What is an element?
+#
+# Plans count in *elements*, and the word is slippery.
+#
+# > **Predict.** Each rank passes 1,000 `float32` values, once to AllReduce and once to Broadcast. How many elements
+# > does each plan count?
+
+# %%
+calls = [plan_for(name, 1000).call for name in ("all_reduce", "reduce", "broadcast", "all_gather")]
+Table(
+    ["1,000 float32 values in", "Elements", "Bytes per element"],
+    [[call.nccl_name, call.elements, call.element_size] for call in calls],
+)
+
+# %% [markdown]
+# To add two numbers you must know their type, so the three reducing collectives count typed values. Broadcast and
+# AllGather only move data. NCCL treats their buffers as plain bytes, and the same GPU code serves every type.
+#
+# > **A common belief.** The paper's `loopCount`, `chunkCount` and `channelCount` sound like numbers of loops, chunks
+# > and channels. Each is the number of *elements* in one loop, chunk or part (`src/device/all_reduce.h`).
+#
+# ## Who does the work?
+#
+# Recall from [chapter 01](01_wires.ipynb) that a kernel is launched as **blocks** of threads (no relation to
+# AllGather's blocks), that each block runs on one of the GPU's processors, an SM, and that its threads move in
+# **warps** of 32. NCCL launches one block for each channel that has work.
+#
+# > **Predict.** A communicator has 8 channels. How many blocks does an AllReduce of 4 KiB launch?
+
+# %%
+sizes = [4 * KiB, 16 * KiB, 64 * KiB, 128 * KiB, 32 * MiB]
+plans = [plan_for("all_reduce", size // 4, channels=8) for size in sizes]
+Table(
+    ["Size", "Blocks", "Working threads per block", "Warps"],
+    [[format_size(plan.call.size), plan.channels, plan.threads, plan.threads // 32] for plan in plans],
+    "Ring AllReduce under Simple, with 8 channels available (simulated plans)",
+)
+
+# %% [markdown]
+# Just one. Under Simple, NCCL wants 64 bytes of work for each thread, and it gives up first channels and then threads
+# to get there. The odd-looking 544 is 512 threads that move data, and one more warp that announces each slice to the
+# receiver. A launched block always has between 128 and 640 threads, even if fewer of them work.
+#
+# When a block starts, warp 0 fetches the description of the communicator and warp 1 that of the channel. After that,
+# the working warps all run the same primitive on different addresses of the slice. So three kinds of parallelism are
+# at work together: channels on different SMs, slots at different stages, and warps within a block.
+#
+# ### Exercise 5: Which channel is mine?
+#
+# Blocks are numbered 0, 1, 2 and so on, but the channels with work need not be. The kernel is therefore given a 64-bit
+# number, `channelMask`, in which bit c is set if channel c has work. Block 0 takes the lowest set bit, block 1 the
+# next, and so on: with the mask `0b101100`, the three blocks serve channels 2, 3 and 5. Return the channel of a given
+# block. One or two lines.
+
+
+# %%
+def channel_of_block(mask, block):
+    ### BEGIN SOLUTION
+    return [channel for channel in range(64) if mask >> channel & 1][block]
+    ### END SOLUTION
+
+
+check("channel_of_block", channel_of_block)
+
+# %% [markdown]
+# ### Exercise 6: An element's address
+#
+# Now do the zoom's job yourself. A Ring AllReduce on k ranks has `count` values of type `float32`. Return
+# `(channel, loop, chunk)` for element `index`, counting loops within the part and chunks within the loop.
+#
+# - Each part has `part_count` elements, but the last ends where the buffer ends.
+# - Each loop has k chunks of `chunk_count` elements, a multiple of 4, but a part's last loop ends where the part ends.
+# - A short loop is cut afresh. Its chunk length is its own length divided by k, rounded up to a multiple of 4
+#   elements, because GPU threads like to move 16 bytes at a time. Its final chunks may be short or empty.
+#
+# About six lines.
+
+
+# %%
+def locate_element(index, count, part_count, chunk_count, k):
+    ### BEGIN SOLUTION
+    channel, in_part = divmod(index, part_count)
+    loop, in_loop = divmod(in_part, k * chunk_count)
+    part_length = min(part_count, count - channel * part_count)
+    loop_length = min(k * chunk_count, part_length - loop * k * chunk_count)
+    chunk_length = 4 * -(-loop_length // (4 * k))  # -(-a // b) divides and rounds up
+    return channel, loop, in_loop // chunk_length
+    ### END SOLUTION
+
+
+check("locate_element", locate_element)
+
+# %%
+show_source(Plan.loops, Loop.chunk)
+
+# %% [markdown]
+# ## What is written in this language?
+#
+# The ring is one of several algorithms, and not every algorithm offers every collective. This is the paper's Table III,
+# for NCCL 2.19. "All" means Simple, LL and LL128.
+#
+# | Algorithm | AllReduce | Broadcast, Reduce | ReduceScatter, AllGather |
+# |---|---|---|---|
+# | Ring | all | all | all |
+# | Tree | all | – | – |
+# | CollNet Direct, CollNet Chain (a network switch adds) | Simple | – | – |
+# | NVLS (the NVSwitch between a node's GPUs adds) | Simple | – | Simple |
+# | NVLS Tree (NVLS inside nodes, a tree between them) | Simple | – | – |
+#
+# By 2.28.9, CollNet Direct and a newcomer called PAT also serve ReduceScatter and AllGather. Only Ring does everything,
+# which is why we build it next. The primitives suit it well, for they are made for a few fixed neighbours. They are a
+# poor fit for all-to-all, where everyone talks to everyone.
+#
+# ## Recap
+#
+# - A primitive fuses some of *recv*, *reduce*, *copy* and *send*, and its name says which.
+# - An algorithm is one function `(rank, loop)` that every rank runs. Somebody must send first, and both ends must agree
+#   on the chunk.
+# - Partial sums live only in FIFO slots and registers. Ring AllReduce writes each output element once.
+# - A buffer is cut into parts, loops, chunks and slices, and slices travel in slots.
+# - Elements are typed values when there is arithmetic to do, and bytes otherwise.
+# - One channel is one block, and `channelMask` says which.
+#
+# ## Questions you can now answer
+#
+# <details><summary>How do channel, chunk, slice and step fit together?</summary>
+#
+# A channel works through its part chunk by chunk, a primitive for each, and announces each chunk slice by slice. In
+# NCCL's source a "step" is one slot: Ring with Simple uses two for a slice and four for a chunk.
+# ([NCCL issue 1097](https://github.com/NVIDIA/nccl/issues/1097))
+# </details>
+#
+# <details><summary>With NCCL_BUFFSIZE at 4 MiB, is my tensor reduced 4 MiB at a time?</summary>
+#
+# No, that is the size of a FIFO. One loop covers a 2 MiB chunk for every rank.
+# ([NCCL issue 391](https://github.com/NVIDIA/nccl/issues/391))
+# </details>
+#
+# <details><summary>Can I get more slots by setting NCCL_STEPS?</summary>
+#
+# No. The 8 is fixed when NCCL is compiled; at run time you can change only the size of the slots.
+# ([NCCL issue 994](https://github.com/NVIDIA/nccl/issues/994))
+# </details>
+#
+# <details><summary>Where does a ring store its partial sums?</summary>
+#
+# It does not store them. Each goes straight into the FIFO to the next GPU, and only finished values reach the output.
+# ([NCCL issue 390](https://github.com/NVIDIA/nccl/issues/390))
+# </details>
+#
+# ## Read on
+#
+# - [Chapter 09](09_ring_algorithms.ipynb), where you write the ring for any number of ranks.
+# - Sections V-A to V-D of the paper.
+# - In NCCL: `src/device/prims_simple.h` for the primitives, and `calcCollChunking` in `src/enqueue.cc` for the cuts.
