@@ -32,7 +32,7 @@ class Slider:
         slider = ipywidgets.SelectionSlider(options=self.options, value=self.start, readout=False)
         # The slider's own readout cuts long text short.
         readout = ipywidgets.Label(layout={"flex": "none", "margin": "2px 12px"})
-        ipywidgets.dlink((slider, "label"), (readout, "value"))
+        ipywidgets.dlink((slider, "value"), (readout, "value"), lambda index: self.options[index][0])
         return slider, ipywidgets.HBox([slider, readout])
 
 

@@ -135,3 +135,10 @@ def test_explorer_redraws_shows_errors_and_keeps_its_still():
 def test_mistakes_are_refused(mistake):
     with pytest.raises(InvalidArgument):
         mistake()
+
+
+def test_a_slider_shows_its_value_from_the_start():
+    slider, row = Slider([5, 7], show="{} µs".format).widget()
+    assert row.children[1].value == "5 µs"
+    slider.value = 1
+    assert row.children[1].value == "7 µs"
