@@ -48,7 +48,9 @@ def runs_as(
             if neighbours_only:
                 _check_neighbours(runs[0])
             spent = _check_budgets(runs[0], budgets)
-        return f"right with {_listed(ranks)} ranks. With {ranks[-1]}, the busiest rank used {_listed(spent)}."
+        return (
+            f"right with {_listed(ranks)} ranks.\nWith {ranks[-1]}, the busiest rank used {_listed(spent)}."
+        )
 
     return judge
 

@@ -9,11 +9,11 @@ from ncclmini.schedule import INPUT, OUTPUT, SCRATCH, Span
 from ncclmini.viz.palette import ALERT, CARD, FAINT, INK, MUTED, RULE, rank_colour, tint
 from ncclmini.viz.svg import Canvas, Picture
 
-_MOST_RANKS, _MOST_CHUNKS = 8, 16
+MOST_RANKS, _MOST_CHUNKS = 8, 16
 
 # Where the cards sit, as (across, down) from 0 to 1: clockwise round the edge of a rectangle, so that the
 # gap between two neighbours is free for their message.
-_SEATS = {
+_SEATS: dict[int, list[tuple[float, float]]] = {
     1: [(0.5, 0)],
     2: [(0, 0), (1, 0)],
     3: [(0, 0), (1, 0), (0.5, 1)],
@@ -53,9 +53,9 @@ class _RingDrawing:
                 if cells := self._cells(move.record.rank, span):
                     edges |= {cells.start, cells.stop}
         self.chunks = [range(*pair) for pair in pairwise(sorted(edges))]
-        if call.ranks > _MOST_RANKS or len(self.chunks) > _MOST_CHUNKS:
+        if call.ranks > MOST_RANKS or len(self.chunks) > _MOST_CHUNKS:
             raise InvalidArgument(
-                f"A ring picture has room for {_MOST_RANKS} ranks and {_MOST_CHUNKS} chunks, not "
+                f"A ring picture has room for {MOST_RANKS} ranks and {_MOST_CHUNKS} chunks, not "
                 f"{call.ranks} and {len(self.chunks)}. Run a smaller case, or draw a timeline."
             )
         self.word = "block" if call.blocks > 1 else "chunk"
@@ -234,6 +234,8 @@ class _RingDrawing:
         if wrong:
             for colour, thickness in ((tint(ALERT, 0.1), 5), (ALERT, 2.5)):
                 canvas.line(x, y + height, x + width, y, stroke=colour, thickness=thickness)
+            if not self.call.op:  # the stroke has hidden whose data this is
+                canvas.circle(x + width / 2, y + height / 2, 7, fill=CARD, label=str(owners[0]), size=12)
 
     def _extent(self, rank: int, buffer: str) -> range:
         call = self.call
