@@ -1,0 +1,162 @@
+"""What chapter 09 claims, and the pictures that it makes the claims with."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import ncclmini as nm
+from ncclmini.algorithms.ring import ring_all_gather, ring_all_reduce
+from ncclmini.algorithms.textbook import central_all_reduce
+from ncclmini.analysis.formulas import ring_all_reduce_time
+from ncclmini.analysis.measurements import sweep
+from ncclmini.course.exercises.ch09_ring_algorithms import EXERCISES, hops
+from ncclmini.course.own_run import draw_run
+from ncclmini.units import KiB, MiB
+from ncclmini.viz.journey import chunk_journey
+from ncclmini.viz.ring_cost import cost_against_measurement, cost_against_ranks
+from ncclmini.viz.step_table import step_table
+
+every_k = pytest.mark.parametrize("k", [2, 3, 4, 5, 8])
+
+
+def run(collective, k, length=None, **options):
+    return nm.run(collective, np.ones((k, length or 4 * k), np.float32), nm.Cluster.ideal(k), **options)
+
+
+def steps_of(result, rank):
+    return [record.step for record in result.trace.steps if record.rank == rank]
+
+
+@every_k
+def test_the_surprise_all_reduce_has_one_step_more_than_it_has_transfers(k):
+    result = run("all_reduce", k)
+    for rank in range(k):
+        assert len(steps_of(result, rank)) == 2 * k - 1
+        assert sum(t.sender == rank and t.payload_size > 0 for t in result.trace.transfers) == 2 * (k - 1)
+        assert result.trace.bytes_sent(rank) == 2 * (k - 1) * 16
+
+
+@every_k
+@pytest.mark.parametrize("collective", ["all_gather", "reduce_scatter"])
+def test_each_half_has_k_steps_and_one_transfer_fewer(collective, k):
+    steps = steps_of(run(collective, k), 0)
+    assert (len(steps), sum(bool(step.destinations) for step in steps)) == (k, k - 1)
+
+
+@every_k
+def test_one_rule_gives_every_chunk(k):
+    result = run("all_reduce", k)
+    for p in range(k):
+        assert [step.chunk for step in steps_of(result, p)] == [(p - 1 - i) % k for i in range(2 * k - 1)]
+
+
+def test_the_check_accepts_the_numbering_of_the_papers_figure():
+    def own_chunk_first(rank, loop):
+        ring_all_reduce(rank, SimpleNamespace(chunk=lambda position: loop.chunk(position + 1)))
+
+    exercise = next(exercise for exercise in EXERCISES if exercise.name == "ring_all_reduce")
+    assert exercise.judge(own_chunk_first).startswith("right with")
+
+
+def test_doubling_a_small_ring_costs_little_and_doubling_a_large_one_costs_double():
+    time = {k: ring_all_reduce_time(4 * MiB, k, 1, 100) for k in (8, 16, 512, 1024)}
+    assert time[16] / time[8] == pytest.approx(1.25, abs=0.01)
+    assert 1.9 < time[1024] / time[512] < 2
+
+
+def test_all_ranks_get_the_same_bits():
+    inputs = np.random.default_rng(9).normal(size=(5, 101)).astype(np.float32)
+    outputs = nm.run("all_reduce", inputs, nm.Cluster.ideal(5)).outputs
+    assert len({output.tobytes() for output in outputs}) == 1
+    np.testing.assert_allclose(outputs[0], inputs.sum(axis=0), atol=1e-5)
+
+
+def test_16_mib_takes_two_loops_of_sliced_chunks_and_leaves_no_gap():
+    result = run("all_reduce", 4, 16 * MiB // 4)
+    sent = [transfer for transfer in result.trace.transfers if transfer.sender == 0]
+    assert [step.loop for step in steps_of(result, 0)] == [0] * 7 + [1] * 7
+    assert [transfer.payload_size for transfer in sent] == [MiB] * 24
+    assert sum(t.arrival_ps - t.start_ps for t in sent) / 1e6 == pytest.approx(result.time_us)
+
+
+@pytest.mark.parametrize(("k", "size"), [(2, 4 * MiB), (8, KiB), (16, 16 * KiB)])
+def test_the_simulator_obeys_the_formula(k, size):
+    assert run("all_reduce", k, size // 4).time_us == pytest.approx(2 * (k - 1) * (1 + size / k / 100e3))
+
+
+def test_the_measured_figures_in_the_text():
+    gather, reduce = sweep("v100x8-ring-simple-all_gather"), sweep("v100x8-ring-simple-all_reduce")
+    assert list(gather.sizes[[0, -1]]) == list(reduce.sizes[[0, -1]]) == [KiB, 4096 * MiB]
+    assert (reduce.times_us / gather.times_us)[[0, -1]] == pytest.approx([1.40, 2.00], abs=0.005)
+    extra = reduce.times_us[0] - gather.times_us[0]
+    assert (round(extra), round(gather.times_us[0] - extra)) == (14, 21)
+    picture = cost_against_measurement(reduce, 5, 135, {KiB: 70})
+    assert "at 1 KiB, 70" in picture.alt
+
+
+def test_the_cost_chart_describes_both_ends():
+    alt = cost_against_ranks(1_000_000, 1, 100, {2: 12}).alt
+    assert "12 µs on 2 ranks" in alt  # 2 × (1 + 5)
+    assert "2.066 ms on 1,024" in alt  # 2046 + 19.98
+
+
+@every_k
+def test_the_one_way_ring_takes_a_hop_for_each_transfer(k):
+    assert hops(ring_all_reduce, k) == 2 * (k - 1)
+
+
+def test_the_step_table_is_the_papers():
+    assert step_table(run("all_reduce", 3)).rows == [
+        ["0", "send", "chunk 2", "chunk 0", "chunk 1"],
+        ["1", "recv_reduce_send", "chunk 1", "chunk 2", "chunk 0"],
+        ["2", "recv_reduce_copy_send", "chunk 0", "chunk 1", "chunk 2"],
+        ["3", "recv_copy_send", "chunk 2", "chunk 0", "chunk 1"],
+        ["4", "recv", "chunk 1", "chunk 2", "chunk 0"],
+    ]
+    with pytest.raises(nm.InvalidArgument, match="same primitives"):
+        step_table(run("broadcast", 3))
+
+
+def test_the_journey_goes_almost_twice_round():
+    assert (
+        "7 steps, 6 transfers. It visits ranks 1, 2, 3, 0, 1, 2, 3."
+        in chunk_journey(run("all_reduce", 4)).alt
+    )
+
+
+@pytest.mark.parametrize(("k", "chunk", "algo"), [(4, 4, None), (6, 0, None), (3, 0, central_all_reduce)])
+def test_a_journey_that_cannot_be_drawn_is_refused(k, chunk, algo):
+    with pytest.raises(nm.InvalidArgument, match="one line"):
+        chunk_journey(run("all_reduce", k, algo=algo), chunk)
+
+
+def test_own_run_is_drawn_whether_right_or_wrong():
+    assert len(draw_run("all_gather", ring_all_gather, ranks=5).frames) == 1 + 5
+    assert len(draw_run("all_reduce", lambda rank, loop: rank.copy(loop.whole)).frames) == 1 + 1
+
+
+def unsolved(rank, loop): ...
+
+
+def endless(rank, loop):
+    while rank.size:
+        pass
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "ranks", "words"),
+    [
+        (unsolved, 4, "will be drawn here"),
+        (endless, 4, "still running"),
+        (lambda rank, loop: rank.recv(loop.whole), 4, "gets stuck"),
+        (lambda rank, loop: 1 / 0, 4, "ZeroDivisionError"),
+        (lambda rank, loop: rank.send(3), 4, "takes a chunk"),
+        (lambda rank, loop: [rank.copy(loop.whole) for _ in range(99)], 4, "more than 64 steps"),
+        (None, 4, "the function itself"),
+        (ring_all_reduce, 9, "from 2 to 8 ranks"),
+    ],
+)
+def test_own_run_explains_instead_of_raising(algorithm, ranks, words, capsys):
+    assert draw_run("all_reduce", algorithm, ranks) is None
+    assert words in capsys.readouterr().out
