@@ -22,7 +22,7 @@ import numpy as np
 import ncclmini as nm
 from ncclmini.algorithms import ring
 from ncclmini.analysis.measurements import sweep
-from ncclmini.course import check, hint  # noqa: F401
+from ncclmini.course import check, hint
 from ncclmini.course.own_run import draw_run
 from ncclmini.units import KiB, MiB, format_size, format_time
 from ncclmini.viz.explorer import Slider, explore
