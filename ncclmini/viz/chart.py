@@ -1,13 +1,13 @@
 """Line and bar charts as Pictures.
 
 Matplotlib is imported on first use. Plain tick labels, no minor ticks and a layout worked out here, not by
-Matplotlib, keep a chart quick enough to follow a slider.
+Matplotlib, keep a chart quick enough to follow a slider. So does reusing the axes of a recent line chart.
 """
 
 import io
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,6 +56,10 @@ _STYLE = {
     **{f"{axis}tick.labelsize": 12 for axis in "xy"},
 }
 _BACKING = {"facecolor": CARD, "edgecolor": "none", "alpha": 0.85, "pad": 1.5}
+
+# Building axes is about half the work of a chart, and a slider usually moves only the curves.
+_MOST_SPARE_AXES = 8
+_spare_axes: dict[object, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -117,9 +121,8 @@ def line_chart(
     x_span = x.span([*_flat([c.x for c in curves]), *(e.x for e in extras if e.x is not None)])
     y_span = y.span([*_flat([c.y for c in curves]), *(e.y for e in extras if e.y is not None)])
     left = 52 + _widest([y.format(tick) for tick in y.tick_values(*y_span)])
-    with _card(height, title, left, top + 10 + 21 * -(-len(labels) // columns)) as axes:
-        _scale(axes, "x", x, x_span)
-        _scale(axes, "y", y, y_span)
+    card = height, title, left, top + 10 + 21 * -(-len(labels) // columns)
+    with _style(), _borrowed_axes(card, {"x": (x, x_span), "y": (y, y_span)}) as axes:
         lines = [_plot(axes, curve, index) for index, curve in enumerate(curves)]
         if labels:
             axes.figure.legend(
@@ -145,7 +148,8 @@ def bar_chart(
         low, high = (low / 2, high * (2 * high / low) ** 0.16) if x.log else (low, high * 1.16)
     top, headroom = 46 if title else 16, 0.7 if guides else 0
     height = top + round(34 * (len(bars) + headroom)) + _BOTTOM
-    with _card(height, title, 30 + _widest([bar.label for bar in bars]), top) as axes:
+    with _style():
+        axes = _card(height, title, 30 + _widest([bar.label for bar in bars]), top)
         _scale(axes, "x", x, (low, high))
         colours = [bar.colour or PROTOCOL_COLOURS.get(bar.label, rank_colour(0)) for bar in bars]
         drawn = axes.barh(range(len(bars)), values, height=0.66, color=colours)
@@ -158,20 +162,44 @@ def bar_chart(
         return _picture(axes, alt)
 
 
-@contextmanager
-def _card(height: int, title: str, left: float, top: float) -> Iterator[Any]:
-    """Axes on a light card, where one of Matplotlib's points is one pixel."""
-    from matplotlib import figure, patches, style
+def _style() -> AbstractContextManager[None]:
+    from matplotlib import style
 
-    with style.context(["default", _STYLE]):
-        card = figure.Figure(figsize=(_WIDTH / 72, height / 72), dpi=72, frameon=False)
-        corner, inside = (8.5, 8.5), (_WIDTH - 17, height - 17)
-        card.patches.append(
-            patches.FancyBboxPatch(corner, *inside, "round,pad=8", fc=CARD, ec=RULE, zorder=-1)
-        )
-        card.text(20 / _WIDTH, 1 - 29 / height, title, fontsize=15, fontweight="bold")
-        card.subplots_adjust(left / _WIDTH, _BOTTOM / height, 1 - _RIGHT / _WIDTH, 1 - top / height)
-        yield card.add_subplot()
+    return style.context(["default", _STYLE])
+
+
+@contextmanager
+def _borrowed_axes(
+    card: tuple[int, str, float, float], scales: dict[str, tuple[Axis, tuple[float, float]]]
+) -> Iterator[Any]:
+    """Empty, scaled axes to draw and save a chart on. Unless that fails, they are wiped and kept."""
+    looks = [(a.title, a.unit, a.log, *span, *a.tick_values(*span)) for a, span in scales.values()]
+    key = (card, *looks)
+    axes = _spare_axes.pop(key, None)  # taken out, because widgets may redraw on another thread
+    if axes is None:
+        axes = _card(*card)
+        for name, (axis, span) in scales.items():
+            _scale(axes, name, axis, span)
+    yield axes
+    for artist in [*axes.lines, *axes.texts, *axes.figure.legends]:
+        artist.remove()
+    for side in (axes.xaxis, axes.yaxis):  # pin the titles, or each drawing measures every tick to place them
+        side.set_label_coords(*side.label.get_position(), transform=side.label.get_transform())
+    _spare_axes[key] = axes
+    for oldest in list(_spare_axes)[:-_MOST_SPARE_AXES]:
+        _spare_axes.pop(oldest, None)
+
+
+def _card(height: int, title: str, left: float, top: float) -> Any:
+    """Axes on a light card, where one of Matplotlib's points is one pixel."""
+    from matplotlib import figure, patches
+
+    card = figure.Figure(figsize=(_WIDTH / 72, height / 72), dpi=72, frameon=False)
+    corner, inside = (8.5, 8.5), (_WIDTH - 17, height - 17)
+    card.patches.append(patches.FancyBboxPatch(corner, *inside, "round,pad=8", fc=CARD, ec=RULE, zorder=-1))
+    card.text(20 / _WIDTH, 1 - 29 / height, title, fontsize=15, fontweight="bold")
+    card.subplots_adjust(left / _WIDTH, _BOTTOM / height, 1 - _RIGHT / _WIDTH, 1 - top / height)
+    return card.add_subplot()
 
 
 def _scale(axes: Any, name: str, axis: Axis, span: tuple[float, float]) -> None:
