@@ -28,9 +28,7 @@ def clock_chart(cluster: Cluster, measured: Sweep) -> Picture:
         [
             Curve("Formula", sizes, formula, "formula", rank_colour(0)),
             Curve("Simulated", _SIMULATED_SIZES, simulated, "simulated", rank_colour(0)),
-            Curve(
-                "Measured on a real machine", measured.sizes, measured.times_us, "measured", rank_colour(5)
-            ),
+            Curve("Measured", measured.sizes, measured.times_us, "measured", rank_colour(5)),
         ],
         x=Axis("Buffer size N", "bytes", log=True, limits=(KiB / 1.5, GiB * 1.5)),
         y=Axis("Time", "µs", log=True, limits=(2, 1e5)),

@@ -85,12 +85,13 @@ def _draw_panel(
         canvas.path(line_of(model), stroke=rank_colour(rank), thickness=2.5)
     if np.ptp(models, axis=0).max() < 1e-9:
         # The lines coincide and the last hides the rest, so each rank repaints a stretch in its colour.
-        stretches = np.linspace(*line_of(models[0]), len(models) + 1).tolist()
+        start, end = line_of(models[0])
+        stretches = np.linspace(start, end, len(models) + 1).tolist()
         for rank in range(len(models)):
             canvas.path(stretches[rank : rank + 2], stroke=rank_colour(rank), thickness=7)
     canvas.path(line_of(reference), stroke=INK, thickness=2, dashed=True)
     for (rank, example), point_x in np.ndenumerate(x):
-        canvas.circle(across(point_x), down(y[rank, example]), 4.5, fill=rank_colour(rank), stroke=CARD)
+        canvas.circle(across(point_x), down(y.item(rank, example)), 4.5, fill=rank_colour(rank), stroke=CARD)
 
 
 def _draw_key(canvas: Canvas, ranks: int) -> None:
