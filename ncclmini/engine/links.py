@@ -1,4 +1,6 @@
-"""Queueing: a link carries one message at a time, first come, first served."""
+"""Queueing: a link carries one message at a time. A message books the earliest turn that nobody has yet."""
+
+from bisect import bisect_right
 
 from ncclmini.hardware.link import Link
 from ncclmini.transports.route import Stage
@@ -6,23 +8,52 @@ from ncclmini.units import to_ps
 
 
 class LinkQueue:
+    """A link's diary. It keeps gaps, or a message that waits for its other link would hold this one idle."""
+
     def __init__(self, link: Link) -> None:
-        self.free_at = 0
         self.per_message = to_ps(link.per_message_us)
         self.per_byte = 1000 / link.bandwidth
+        self._edges: list[int] = []  # when it gets busy, when it is free again, and so on
+
+    def first_gap(self, start: int, duration: int) -> int:
+        edges = self._edges
+        index = bisect_right(edges, start)
+        while index < len(edges) and (index % 2 or start + duration > edges[index]):
+            index |= 1
+            start, index = edges[index], index + 1
+        return start
+
+    def occupy(self, now: int, start: int, stop: int) -> None:
+        edges = self._edges
+        del edges[: bisect_right(edges, now) & ~1]
+        for edge in (start, stop):
+            index = bisect_right(edges, edge)
+            if index and edges[index - 1] == edge:
+                del edges[index - 1]  # two turns that touch become one
+            else:
+                edges.insert(index, edge)
 
 
 class Leg:
-    """A stage of a route, with the queues that it shares with other routes."""
+    """One connection's use of a stage, whose queues it shares with other connections."""
 
     def __init__(self, stage: Stage, queues: dict[str, LinkQueue]) -> None:
         self.queues = [queues.setdefault(link.name, LinkQueue(link)) for link in stage.links]
         self.latency = sum(to_ps(link.latency_us) for link in stage.links)
+        self._free_at = 0  # a connection's messages never overtake one another
 
     def book(self, now: int, size: int, messages: int) -> tuple[int, int]:
-        """Take the next turn on all the links. Returns when the bytes set out and when the last one arrives."""
-        start = finish = max(now, *[queue.free_at for queue in self.queues])
-        for queue in self.queues:
-            queue.free_at = start + messages * queue.per_message + round(size * queue.per_byte)
-            finish = max(finish, queue.free_at)
-        return start, finish + self.latency
+        """Take a turn on all the links at once. Returns when the bytes set out and when the last one arrives."""
+        turns = [
+            (queue, messages * queue.per_message + round(size * queue.per_byte)) for queue in self.queues
+        ]
+        start, agreed = max(now, self._free_at), None
+        while start != agreed:
+            agreed = start
+            for queue, duration in turns:
+                start = queue.first_gap(start, duration) if duration else start
+        self._free_at = start
+        for queue, duration in turns:
+            queue.occupy(now, start, start + duration)
+            self._free_at = max(self._free_at, start + duration)
+        return start, self._free_at + self.latency
