@@ -59,7 +59,7 @@ def crossing_frames(method: str) -> list[Picture]:
 def _frame(method: str, done: int) -> Picture:
     legs = CROSSINGS[method][:done]
     stops = [leg.end for leg in legs if leg.end.startswith("host")]
-    title = f"{method}, leg {done} of {len(CROSSINGS[method])}. Stops in host memory: {len(stops)}"
+    title = f"{method}, leg {done} of {len(CROSSINGS[method])}. Stops in host memory so far: {len(stops)}"
     canvas = Canvas(760, 315)
     canvas.text(20, 24, title, size=15, bold=True)
     _two_nodes(canvas, stops)
@@ -80,18 +80,23 @@ def _two_nodes(canvas: Canvas, stops: list[str]) -> None:
         kind = name.split()[0]
         width = 104 if kind == "host" else 72
         fill, label = fills.get(name, FAINT), _LABELS.get(kind, kind)
-        canvas.rect(x - width / 2, y - 22, width, 44, fill=fill, stroke=RULE, label=label)
+        canvas.rect(x - width / 2, y - 28, width, 56, fill=fill, stroke=RULE, label=label)
 
 
 def _leg(canvas: Canvas, leg: Leg, *, latest: bool) -> None:
     (x1, y1), (x2, y2) = _PLACES[leg.start], _PLACES[leg.end]
     stroke, thickness = (INK, 3) if latest else (MUTED, 1.5)
-    if y1 == y2:
-        canvas.arrow(x1 + 10, y1 + 26, x2 - 10, y2 + 26, stroke=stroke, thickness=thickness, bend=-24)
-    else:  # bow towards the PCIe switch, which the data passes through
-        rise = 26 if y2 > y1 else -26
-        start, end = (x1 + 14, y1 + rise), (x2 - 14, y2 - rise)
-        canvas.arrow(*start, *end, stroke=stroke, thickness=thickness, bend=-10)
+    if y1 == y2:  # through the switch between them, under its label
+        canvas.arrow(x1 + 20, y1 + 21, x2 - 20, y2 + 21, stroke=stroke, thickness=thickness)
+        return
+    # To or from host memory, turning inside the PCIe switch, beside its label.
+    lane = _ROW - 14
+    if y2 < y1:
+        canvas.line(x1 + 24, lane, x2 - 28, lane, stroke=stroke, thickness=thickness)
+        canvas.arrow(x2 - 28, lane, x2 - 28, y2 + 30, stroke=stroke, thickness=thickness)
+    else:
+        canvas.line(x1 + 28, y1 + 30, x1 + 28, lane, stroke=stroke, thickness=thickness)
+        canvas.arrow(x1 + 28, lane, x2 - 24, lane, stroke=stroke, thickness=thickness)
 
 
 def draw_pipes(links: Mapping[str, float]) -> Picture:

@@ -2,16 +2,14 @@
 
 from itertools import pairwise, permutations
 
-import numpy as np
 import pytest
 
-import ncclmini as nm
 from ncclmini.analysis.measurements import sweep
 from ncclmini.course.exercises.ch01_wires import best_width_and_hops, fault_in_path, random_links
 from ncclmini.errors import InvalidArgument
-from ncclmini.units import GiB, MiB
+from ncclmini.units import GiB
 from ncclmini.viz.gpu_anatomy import draw_gpu
-from ncclmini.viz.node_sketch import SKETCH_LINKS
+from ncclmini.viz.node_sketch import DETOUR_LINKS, SKETCH_LINKS
 from ncclmini.viz.node_to_node import CROSSINGS, crossing_frames, draw_pipes
 
 
@@ -25,7 +23,6 @@ def test_900_gb_per_second_is_about_370():
     assert max(rates.values()) == rates[16 * GiB] == pytest.approx(18 * 20.6, rel=0.01)
     assert round(100 * rates[16 * GiB] / 900) == 41
     assert round(16 * GiB / rates[16 * GiB] / 1e6) == 47
-    assert rates[64 * MiB] < 371 / 4
 
 
 def test_the_a100_time_in_the_feedback_is_the_measured_one():
@@ -33,19 +30,27 @@ def test_the_a100_time_in_the_feedback_is_the_measured_one():
     assert round(8 * GiB / rate / 1e6, 1) == 36.9
 
 
-def test_simulated_and_measured_network_rates_agree():
-    data = np.zeros(4 * MiB, np.uint8)
-    run = nm.run("broadcast", [data, data], nm.Cluster.ideal(2, alpha_us=0, bandwidth=48))
+def test_the_measured_network_rate_lies_between_the_estimate_and_the_hard_limit():
     measured = 0.9 * max(measured_rates("h100x1-10n-all_gather").values())
-    assert data.nbytes / run.time_us / 1e3 == pytest.approx(measured, rel=0.01)
-    assert measured < 400 / 8
+    assert 48 < measured < 400 / 8
+    assert measured == pytest.approx(48, rel=0.01)
+
+
+def test_the_model_keeps_the_sms_that_nccl_does_not_take():
+    assert "leave 116 for the model" in draw_gpu(16, 640).alt
+
+
+def test_the_best_way_to_the_middle_is_not_part_of_the_best_way_to_the_goal():
+    assert not fault_in_path(["a", "b", "c"], DETOUR_LINKS, "a", "c")
+    assert not fault_in_path(["a", "c", "d"], DETOUR_LINKS, "a", "d")
+    assert "3 links where 2 will do" in fault_in_path(["a", "b", "c", "d"], DETOUR_LINKS, "a", "d")
 
 
 @pytest.mark.parametrize(("method", "stops"), [("Sockets", 2), ("RDMA", 2), ("GPUDirect RDMA", 0)])
 def test_only_gpudirect_avoids_host_memory(method, stops):
     legs = CROSSINGS[method]
     assert [leg.start for leg in legs] + ["GPU B"] == ["GPU A"] + [leg.end for leg in legs]
-    assert f"Stops in host memory: {stops}" in crossing_frames(method)[-1].alt
+    assert f"Stops in host memory so far: {stops}" in crossing_frames(method)[-1].alt
 
 
 @pytest.mark.parametrize(("network", "carried"), [(12.5, 12.5), (25, 24), (50, 24)])

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 01 · Wires
 #
-# Your team has rented two servers full of H100 GPUs. The brochure promises "900 GB/s NVLink" and "400 Gb/s InfiniBand", and a colleague asks how long it will take to move 16 GiB of gradients from one GPU to another. It looks like one division, but by which number? That depends on where the two GPUs are, and neither number can be used as printed.
+# Your team has rented two servers full of H100 GPUs. The brochure promises "900 GB/s NVLink" and "400 Gb/s InfiniBand", and a colleague asks how long it will take to move 16 GiB of gradients from one GPU to another. It looks like one division, but by which number? Neither can be used as printed.
 #
 # By the end you can
 #
@@ -10,34 +10,33 @@
 # - name everything that a byte passes on its way between two GPUs;
 # - find the link that limits a path, and the best path through a machine.
 #
-# *About 60 minutes. Builds on [chapter 00](00_start_here.ipynb). Covers the background that Hu et al., [Demystifying NCCL](https://arxiv.org/abs/2507.04786), assume in their sections II-C and IV.*
+# *About 60 minutes. Builds on [chapter 00](00_start_here.ipynb). Covers what Hu et al., [Demystifying NCCL](https://arxiv.org/abs/2507.04786), assume in their sections II-C and IV.*
 
 # %%
-import numpy as np
-
-import ncclmini as nm
 from ncclmini.analysis.measurements import sweep
-from ncclmini.course import check, hint  # noqa: F401
+from ncclmini.course import check, hint
 from ncclmini.viz.data_sheet import draw_promises
 from ncclmini.viz.explorer import Choice, Slider, explore
 from ncclmini.viz.gpu_anatomy import draw_gpu
-from ncclmini.viz.node_sketch import draw_node
+from ncclmini.viz.node_sketch import SKETCH_LINKS, draw_detour, draw_node
 from ncclmini.viz.node_to_node import crossing_frames, draw_pipes
 
 # %% [markdown]
 # ## Inside a GPU
 #
-# A GPU has its own memory, and takes its orders from the CPU, which is called the **host**. The host *launches* a **kernel**: a function that thousands of **threads** run at once, each on its own part of the data. Launching only puts the kernel in a queue, called a **stream**. The kernels in one stream run in order, while the host gets on with something else.
+# A GPU has its own memory, and takes its orders from the CPU, which is called the **host**. The host *launches* a **kernel**: a function that thousands of **threads** run at once, each on its own part of the data. Launching only puts the kernel in a queue, called a **stream**. The kernels in one stream run in order, but different streams can run side by side. So a model can keep computing while NCCL sends finished gradients.
 #
-# A kernel's threads come in teams of equal size, called **blocks**. The hardware comes in units too, called streaming multiprocessors or **SMs**, and an H100 has 132 of them (quoted). A block is given to one SM and stays there until it ends. The SM runs the block's threads in groups of 32, called **warps**, whose members carry out the same instruction together.
+# A kernel's threads come in teams of equal size, called **blocks**. The hardware comes in units called streaming multiprocessors or **SMs**, and NVIDIA quotes 132 for the H100 in these servers. A block is given to one SM and stays there until it ends.
 #
-# > **Predict.** Suppose NCCL launches 16 blocks of 640 threads, over ten thousand in all. How much of the H100 can they keep busy?
+# > **Predict.** Suppose NCCL launches 16 blocks of 640 threads. How much of the H100 can they keep busy?
 
 # %%
 draw_gpu(blocks=16, threads=640)
 
 # %% [markdown]
-# Only 16 of the 132 SMs, because a block cannot spread over several. NCCL moves data with an ordinary kernel, whose threads load numbers, add them and store them somewhere else. Every SM that it occupies is one that your model cannot use, so it takes just enough to keep the wires full.
+# A block cannot spread out, so 16 blocks reach only 16 SMs. NCCL moves data with an ordinary kernel, whose threads load, add and store numbers. An SM can hold several small blocks, but NCCL's do not share theirs with your computation. Every SM that NCCL occupies is lost to the model's stream, so it takes just enough to keep the wires full.
+#
+# An SM runs a block's threads in groups of 32, called **warps**, whose members carry out the same instruction together. You will need them in [chapter 05](05_protocols.ipynb), where a warp writes 128 bytes in one go, and in [chapter 08](08_primitives.ipynb), where warps divide up a block's work.
 #
 # ### Exercise 1: Find a thread
 #
@@ -59,13 +58,13 @@ check("locate_thread", locate_thread)
 # %% [markdown]
 # ## Reading a rate
 #
-# A link's **bandwidth** is the amount of data that it carries in a second. Before you trust such a figure, ask it three questions.
+# A link's **bandwidth** is the amount of data that it carries in a second. Ask any such figure three questions.
 #
 # 1. **Bits or bytes?** Networks are sold in gigabits per second, Gb/s or Gbps, with a small b, and quoted one way. A byte is eight bits.
 # 2. **Tens or twos?** A GB is 10⁹ bytes and a GiB is 2³⁰, about 7% more. People write "GB" for both.
-# 3. **One way or both?** These links send and receive at the same time, like the two sides of a road, and some data sheets add the two. Your message can use only one side.
+# 3. **One way or both?** These links send and receive at the same time, and some data sheets add the two. Your message can use only one side.
 #
-# In this course, sizes are in KiB, MiB and GiB, and a bandwidth $B$ is in **GB/s, one way**, as it is inside NCCL. Moving $N$ bytes takes $N/B$. Each message also has a small fixed cost, which we leave for [chapter 02](02_collectives.ipynb).
+# In this course, sizes are usually in KiB, MiB and GiB, and a bandwidth $B$ is in **GB/s, one way**, as it is inside NCCL. Moving $N$ bytes takes $N/B$. For large messages we can ignore the fixed cost α of chapter 00.
 #
 # > **Predict.** Your colleague divides 16 by 400 and expects the gradients to cross the 400 Gb/s network in 40 ms. How far out is that?
 
@@ -75,7 +74,7 @@ seconds = size * 8 / 400e9
 print(f"{seconds * 1e3:.0f} ms, which is {seconds / 0.040:.1f} times as long")
 
 # %% [markdown]
-# A factor of 8 comes from the bits, and the rest from the GiB.
+# Your colleague slipped twice: taking bits for bytes costs a factor of 8, and taking GiB for GB costs the rest.
 #
 # ### Exercise 2: One unit for everything
 #
@@ -97,17 +96,17 @@ check("one_way_rate", one_way_rate)
 # %% [markdown]
 # ## Inside a node
 #
-# A **node** is one server: its CPUs with their **host memory**, its GPUs, and its network cards, or **NICs**. Here is a made-up one with four GPUs. A real training server usually has eight.
+# A **node** is one server: its CPUs with their **host memory**, its GPUs, and its network cards, or **NICs**. This made-up one has four GPUs; real ones usually have eight.
 
 # %%
 draw_node()
 
 # %% [markdown]
-# **PCIe** is the general-purpose connection by which cards plug into a computer. It forms a tree under each CPU, branching at PCIe switches. A PCIe link is a bundle of wires called *lanes*, usually 16 for a GPU, and each recent generation has doubled their speed. To get from one tree to the other, data must cross the link between the CPUs.
+# **PCIe** is the general-purpose connection by which cards plug into a computer. It forms a tree under each CPU, branching at PCIe switches. A PCIe link is a bundle of wires called *lanes*, usually 16 for a GPU, and each recent generation has doubled their speed.
 #
-# **NVLink** is NVIDIA's much faster link, which lets one GPU read and write another's memory without touching PCIe. An H100 has 18 of them. Wiring GPUs directly to each other divides those links among the partners: with seven partners, each would get two or three. So large servers plug them all into **NVSwitch** chips, through which a GPU can use all 18 to reach any partner. An NVSwitch carries only NVLink traffic, and is not a network switch.
+# **NVLink** is NVIDIA's much faster link, which lets one GPU read and write another's memory without touching PCIe. An H100 has 18 of them. Wired directly to seven partners, it could give each only two or three. So large servers plug them all into **NVSwitch** chips, through which a GPU can use all 18 to reach any partner. An NVSwitch is not a network switch.
 #
-# Now for the brochure. In one published benchmark, each of a node's eight H100s sends a buffer to the next.
+# In one published benchmark, each of a node's eight H100s sends a buffer to the next.
 #
 # > **Predict.** The H100's NVLink is sold as 900 GB/s. With a very large buffer, how many GB/s does each GPU send?
 
@@ -119,17 +118,17 @@ print(f"Measured on {measured.description}, published by {measured.source.split(
 print(f"16 GiB took {measured.times_us[-1] / 1e3:.1f} ms: {rates[-1]:.0f} GB/s")
 
 # %% [markdown]
-# That is 41% of the headline, and nothing is broken. The rest disappears in two steps.
+# Nothing is broken here. The headline shrinks to 41% of itself in two steps.
 #
-# First, 900 adds both directions: 18 links, each carrying 25 GB/s out and 25 GB/s in. That leaves 450. Second, 450 is the raw rate. Data travels in packets, which carry addresses and other bookkeeping as well as your numbers. NCCL has its own table of *planning figures*, in which one of these links is worth 20.6 GB/s.
+# First, 900 adds both directions: 18 links, each carrying 25 GB/s out and 25 GB/s in. That leaves 450. Second, 450 is the raw rate. Data travels in packets, which carry addresses and other bookkeeping as well as your numbers. NCCL has its own *planning figures*, which allow for this.
 
 # %%
 draw_promises(measured.sizes, rates, headline=18 * 50, raw=18 * 25, planned=18 * 20.6)
 
 # %% [markdown]
-# The measurement levels off within about 1% of NCCL's 371. In this run, 64 MiB gets less than a quarter of that: a bandwidth is a ceiling, which only large transfers reach.
+# The measurement levels off within about 1% of NCCL's 371. A bandwidth is a ceiling, which only large transfers reach. (The dip on the left is deeper than α explains: a quirk of this run.)
 #
-# > **A common belief.** "One NVLink carries 50 GB/s, and an NVSwitch 3.2 TB/s." The first adds both directions. The second also adds all the ports of a switch chip, so no GPU ever sees it. NCCL plans with 20.6 GB/s for each link, and 371 for a whole H100 (`src/graph/topo.h`, `topo.cc`).
+# > **A common belief.** "One NVLink carries 50 GB/s." That is raw, and adds both directions. NCCL plans with 20.6 GB/s a link, and 18 × 20.6 ≈ 371 (`src/graph/topo.h`, `topo.cc`).
 #
 # ### Exercise 3: Read a data sheet
 #
@@ -145,33 +144,27 @@ check("a100_data_sheet", a100)
 # %% [markdown]
 # ## Between nodes
 #
-# In most clusters NVLink ends at the edge of the node. (Some recent racks stretch it over as many as 72 GPUs, which NCCL treats as one big node.) Beyond that edge, data leaves through a NIC and crosses network switches.
+# In most clusters NVLink ends at the edge of the node. Beyond it, data leaves through a NIC and crosses network switches.
 #
-# The ordinary way to use a network is through **sockets**, as your browser does: the CPU hands bytes to the operating system, which copies them and makes packets. At tens of gigabytes a second, the CPU struggles to keep up. With **RDMA**, remote direct memory access, the NICs do that work. The CPU only says "put these bytes at that address on that node", and one NIC reads the memory while the other writes it.
+# The ordinary way to use a network is through **sockets**, as your browser does: the CPU hands bytes to the operating system, which copies them and makes packets. At these rates, the CPU struggles. With **RDMA**, remote direct memory access, the NICs do that work. The CPU only says "put these bytes at that address on that node", and one NIC reads the memory while the other writes it.
 #
-# > **Predict.** A message goes by RDMA from a GPU in one node to a GPU in another. How many times does it stop in host memory? Step through the journey, then try the other two methods.
+# > **Predict.** A message goes by RDMA from a GPU in one node to a GPU in another. How many times does it stop in host memory? Step through, then try the other methods.
 
 # %%
 explore(crossing_frames, method=Choice(["Sockets", "RDMA", "GPUDirect RDMA"], start="RDMA", label="Method"))
 
 # %% [markdown]
-# Twice, just as with sockets. RDMA relieves the CPU of copying, but the memory that the NIC reads is still the host's. It takes a further feature, **GPUDirect RDMA**, to let the NIC reach GPU memory across PCIe. Then both stops disappear, and five legs become three.
+# RDMA relieves the CPU of copying, but the memory that the NIC reads is still the host's, so the message stops twice, just as with sockets. A further feature, **GPUDirect RDMA**, lets the NIC reach GPU memory across PCIe. Then both stops disappear.
 #
 # > **A common belief.** "RDMA goes from GPU memory straight to the NIC." Only GPUDirect RDMA does. NCCL uses it if the GPU and the NIC both support it and, by default, if PCIe joins them without passing through a CPU. Otherwise it quietly goes through host memory (`src/graph/paths.cc`, `src/transport/net.cc`).
 #
-# Three kinds of network offer RDMA. They differ in how they deal with lost packets.
-#
-# | Network | Runs on | Lost packets | In NCCL |
-# |:--|:--|:--|:--|
-# | **InfiniBand** | its own NICs and switches | avoided by design: nothing is sent until the next hop has room | built in, as "IB" |
-# | **RoCE** (RDMA over Converged Ethernet) | Ethernet | costly, so switches are usually configured to avoid them | the same "IB" code |
-# | **iWARP** | TCP/IP, on Ethernet | resent by TCP, at some cost in speed | not what the "IB" code was written for |
+# You will meet RDMA under three names: **InfiniBand** has its own NICs and switches, while **RoCE** (RDMA over Converged Ethernet) and **iWARP** run on Ethernet, the ordinary office network. NCCL's built-in RDMA code is written for the first two, and its logs call both "IB".
 #
 # ## The speed of a path
 #
 # Even the most direct journey crosses several links: PCIe to the NIC, the network, and PCIe again. Such a chain is a **path**. NCCL's planning figures for 16 lanes of PCIe are 12, 24 and 48 GB/s in generations 3, 4 and 5.
 #
-# > **Predict.** Two servers have generation 4 PCIe and 200 Gb/s NICs. You pay to replace the NICs and the network with 400 Gb/s ones. How much faster is a large transfer?
+# > **Predict.** Two servers have generation 4 PCIe and 200 Gb/s NICs. You upgrade the NICs and the network to 400 Gb/s. How much faster is a large transfer? Decide, then move the first slider.
 
 
 # %%
@@ -190,44 +183,46 @@ def network_path(nic_gbps, generation, nic_lanes):
 
 explore(
     network_path,
-    nic_gbps=Slider([25, 100, 200, 400, 800], start=400, label="Network", show="{} Gb/s".format),
+    nic_gbps=Slider([25, 100, 200, 400, 800], start=200, label="Network", show="{} Gb/s".format),
     generation=Slider([3, 4, 5], start=4, label="PCIe generation"),
     nic_lanes=Choice([4, 8, 16], start=16, label="Lanes in the NIC's slot"),
 )
 
 # %% [markdown]
-# By these figures, no faster at all: PCIe held the path to 24 GB/s before, and it still does. Try generation 5, and then see what happens if someone puts the NIC in a slot with eight lanes.
+# PCIe held the path to 24 GB/s before the upgrade and still does, so by these figures you gain nothing. Try generation 5, and then a slot with eight lanes.
 #
-# A large message flows through all the links at once, like water through joined pipes. Every byte must cross every link, so link $i$ is busy for $N/B_i$, and the transfer cannot end before the busiest link has finished. **A path is as fast as its narrowest link:**
+# A large message flows through all the links at once, like water through joined pipes. Link $i$ is busy for $N/B_i$, and the transfer cannot end before the busiest link has finished. **A path is as fast as its narrowest link:**
 #
 # $$B = \min(B_1, B_2, \ldots)$$
 #
-# So one bandwidth describes a whole path, and the simulator's ideal cluster asks for just one. We give it the figures for generation 5 and 400 Gb/s, and compare a real run with one H100 in each of ten nodes.
+# With generation 5 and 400 Gb/s, we expect min(48, 50, 48) = 48 GB/s. We use the network's raw rate because, unlike NVLink, it loses only a few per cent to bookkeeping.
+#
+# In one real run, ten H100s in ten nodes each start with a tenth of a buffer, and receive the other nine tenths over the network.
 
 # %%
-data = np.zeros(4 * 2**20, np.uint8)
-run = nm.run("broadcast", [data, data], nm.Cluster.ideal(2, alpha_us=0, bandwidth=min(48, 50, 48)))
-print(f"Simulated: {data.nbytes / run.time_us / 1e3:.1f} GB/s")
-
 network = sweep("h100x1-10n-all_gather")
-received = network.sizes[-1] * 9 / 10  # each GPU starts with a tenth of the buffer, and receives the rest
-print(f"Measured:  {received / network.times_us[-1] / 1e3:.1f} GB/s")
+received = network.sizes[-1] * 9 / 10
+print(f"Measured: each GPU received {received / network.times_us[-1] / 1e3:.1f} GB/s")
 print(f"16 GiB at 48 GB/s: {size / 48e9 * 1e3:.0f} ms")
 
 # %% [markdown]
-# The real run is what we would expect if each GPU has one 400 Gb/s NIC. So here is your colleague's answer: about **47 ms** inside a node (measured), and about **360 ms** between nodes (calculated). Much of NCCL's design follows from that gap.
+# That fits one 400 Gb/s NIC for each GPU. It slightly beats our 48, which is only NCCL's estimate for PCIe; the NIC's 50 is the hard limit.
+#
+# So here is your colleague's answer: about **47 ms** inside a node (measured), and about **360 ms** between nodes (calculated). Much of NCCL's design follows from that gap.
 #
 # ## Choosing a path
 #
-# Here is our small node again, with a bandwidth on each link. Which way would you go from `gpu0` to `nic1`?
+# > **Predict.** In our small node, which way would you go from `gpu0` to `nic1`?
 
 # %%
 draw_node(rates=True)
 
 # %% [markdown]
+# The way through the CPUs carries only 22 GB/s. The way over NVLink, through a GPU next to that NIC, carries 48. NCCL can send by this detour too, and calls it **PXN**, for PCI × NVLink.
+#
 # ### Exercise 4: The bandwidth of a path
 #
-# `links` is a dict such as `{("gpu0", "pcie0"): 48, ("cpu0", "pcie0"): 48, ...}`. Each link is listed once, in either order, and has that bandwidth in each direction. `path` is a list of two or more devices, each linked to the next. Return its bandwidth, without changing either argument. About three lines.
+# `links` is a dict such as `{("gpu0", "pcie0"): 48, ("cpu0", "pcie0"): 48, ...}`. The node above is `SKETCH_LINKS`. Each link is listed once, in either order, and has that bandwidth in each direction. `path` is a list of two or more devices, each linked to the next. Return its bandwidth, without changing either argument. About three lines.
 
 
 # %%
@@ -244,27 +239,39 @@ check("path_bandwidth", path_bandwidth)
 # %% [markdown]
 # ### Exercise 5: The widest path
 #
-# This is the hard one. Return the path of greatest bandwidth between two different devices, as a list from `start` to `goal`. Among equally wide paths, return any that has the fewest links. If there is no path, return `None`. Any device may pass data on, and `links` must stay unchanged.
+# This is the hard one. It is tempting to build on the best way to each device. Below, the best way from `a` to `c` goes through `b`. But every path to `d` is held to 12 GB/s, so there the detour only adds a link.
+
+# %%
+draw_detour()
+
+# %% [markdown]
+# Return the path of greatest bandwidth between two different devices, as a list from `start` to `goal`. Among equally wide paths, return any that has the fewest links. If there is no path, return `None`. Any device may pass data on, and `links` must stay unchanged.
 #
-# The budget is 500,000 executed lines over all cases. One machine has 12 GPUs, each linked to every other, so you cannot try every path. Take care, too: the best way to a device in the middle may not be part of the best way to the goal. About 15 lines.
+# The budget is 500,000 executed lines over all cases. One machine has 12 fully linked GPUs, so you cannot try every path. We supply `fewest_links`, which finds a shortest path but ignores bandwidth. What could you give it to search? About six lines.
 
 
 # %%
+def fewest_links(links, start, goal):
+    """A path with the fewest links, or None. It visits the devices one link away, then two, and so on."""
+    hops = [*links, *((b, a) for a, b in links)]
+    paths, queue = {start: [start]}, [start]
+    for here in queue:  # the queue grows as we go
+        for a, b in hops:
+            if a == here and b not in paths:
+                paths[b] = [*paths[a], b]
+                queue.append(b)
+    return paths.get(goal)
+
+
 def widest_path(links, start, goal):
     """The shortest of the widest paths from start to goal, or None."""
     ### BEGIN SOLUTION
     # Allow only the widest links, then narrower and narrower ones, until the goal comes within reach.
     for width in sorted(set(links.values()), reverse=True):
-        usable = [pair for pair, bandwidth in links.items() if bandwidth >= width]
-        usable += [(b, a) for a, b in usable]
-        paths, queue = {start: [start]}, [start]
-        for here in queue:  # breadth first, so each device is reached by the fewest links
-            for a, b in usable:
-                if a == here and b not in paths:
-                    paths[b] = [*paths[a], b]
-                    queue.append(b)
-        if goal in paths:
-            return paths[goal]
+        wide_enough = {pair: bandwidth for pair, bandwidth in links.items() if bandwidth >= width}
+        path = fewest_links(wide_enough, start, goal)
+        if path:
+            return path
     return None
     ### END SOLUTION
 
@@ -272,11 +279,11 @@ def widest_path(links, start, goal):
 check("widest_path", widest_path)
 
 # %% [markdown]
-# From `gpu0` to `nic1`, the way through the CPUs carries 22 GB/s. The way over NVLink, through a GPU next to that NIC, carries 48. NCCL can take this detour too, and calls it PXN. It searches your node for paths when it starts, with stricter rules about which devices may pass data on (`src/graph/paths.cc`).
+# NCCL searches your node for paths when it starts, with stricter rules about which devices may pass data on (`src/graph/paths.cc`).
 #
 # ## Recap
 #
-# - NCCL communicates by running kernels, and each of their blocks takes an SM from your model.
+# - NCCL runs kernels, and each of their blocks takes an SM from your model.
 # - Convert every rate to GB/s one way, then allow for overhead. "900 GB/s" is 450 raw and about 370 usable.
 # - Inside a node, data travels by NVLink or PCIe. Between nodes it goes through NICs, and only GPUDirect RDMA keeps it out of host memory.
 # - A path is as fast as its narrowest link, so the best path is not always the shortest.
@@ -284,26 +291,26 @@ check("widest_path", widest_path)
 # %% [markdown]
 # ## Questions you can now answer
 #
-# <details><summary>My NVLink is rated at 900 GB/s. Why does the benchmark show only 480?</summary>
+# <details><summary>My NVLink is rated at 900 GB/s. Why do my GPUs send only about 370?</summary>
 #
-# The 900 is a raw rate that adds both directions, and about 370 is usable each way. The 480 is not a wire's rate at all, but a score that can rise above 370 when the NVSwitch does some of the adding itself ([nccl #1442](https://github.com/NVIDIA/nccl/issues/1442)).
+# The 900 adds both directions and counts the packets' bookkeeping, so about 370 each way is healthy ([nccl #1442](https://github.com/NVIDIA/nccl/issues/1442)). If a benchmark reports more, [chapter 02](02_collectives.ipynb) explains why.
 #
 # </details>
 #
 # <details><summary>Can communication slow down the computation that runs beside it?</summary>
 #
-# Yes. NCCL's blocks occupy SMs that the computation could have used, which is why it launches as few as will fill the links ([nccl #689](https://github.com/NVIDIA/nccl/issues/689)).
+# Yes. NCCL's blocks occupy SMs that the computation could have used ([nccl #689](https://github.com/NVIDIA/nccl/issues/689)).
 #
 # </details>
 #
 # <details><summary>My log says that GPUDirect RDMA is disabled because of a "distance". What is too far?</summary>
 #
-# The NIC is too far from the GPU: the path between them passes through a CPU, or through both. The data will stop in host memory instead ([nccl #1151](https://github.com/NVIDIA/nccl/issues/1151)).
+# The path from GPU to NIC passes through a CPU, so the data will stop in host memory ([nccl #1151](https://github.com/NVIDIA/nccl/issues/1151)).
 #
 # </details>
 #
 # ## Read on
 #
-# - [Chapter 02](02_collectives.ipynb) moves from two GPUs to many, and adds the cost of a message to the cost of its bytes.
+# - [Chapter 02](02_collectives.ipynb) moves from two GPUs to many.
 # - Section IV of [the paper](https://arxiv.org/abs/2507.04786) describes how NCCL uses each of these links.
-# - NCCL's planning figures are in `src/graph/topo.h` of [its source](https://github.com/NVIDIA/nccl). On a machine with NVIDIA GPUs, `nvidia-smi topo -m` prints the kind of path between each pair.
+# - `nvidia-smi topo -m` prints the kind of path between each pair of your GPUs.

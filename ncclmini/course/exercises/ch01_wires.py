@@ -9,11 +9,12 @@ import numpy as np
 from ncclmini.course.compare import show
 from ncclmini.course.exercise import Exercise, NotYet, trying
 from ncclmini.course.judges import parts, same_as, value
-from ncclmini.viz.node_sketch import SKETCH_LINKS
+from ncclmini.viz.node_sketch import DETOUR_LINKS, SKETCH_LINKS
 
 Links = dict[tuple[str, str], int]
 
 BYTES_PER_SECOND = {"GB/s": 1e9, "GiB/s": 2.0**30, "Gb/s": 1e9 / 8}
+CROWDED = "12 fully linked GPUs (which have too many paths to try them all)"
 
 
 def locate_thread(thread: int, block_size: int) -> tuple[int, int, int]:
@@ -65,8 +66,7 @@ def search_cases() -> list[tuple[Links, str, str]]:
         ({("a", "b"): 12, ("c", "d"): 24}, "a", "d"),
         ({("a", "c"): 12, ("a", "b"): 48, ("b", "c"): 24}, "a", "c"),  # the detour is wider
         ({("a", "b"): 120, ("b", "d"): 6, ("a", "c"): 24, ("c", "d"): 24}, "a", "d"),  # a tempting first link
-        # The best way to c is not part of the best way to d.
-        ({("a", "b"): 48, ("b", "c"): 48, ("a", "c"): 24, ("c", "d"): 12}, "a", "d"),
+        (DETOUR_LINKS, "a", "d"),
         *((SKETCH_LINKS, "gpu0", goal) for goal in ("gpu1", "nic0", "nic1", "cpu1")),
         *((random_links(7, 10, seed), "gpu0", "gpu6") for seed in range(8)),
         (random_links(12, 66, seed=1), "gpu0", "gpu11"),  # nearly ten million paths
@@ -98,7 +98,7 @@ def judge_widest_path(search: Any) -> str:
     cases = search_cases()
     for links, start, goal in cases:
         machine = "the small node in the picture" if links is SKETCH_LINKS else str(links)
-        case = f"from {start!r} to {goal!r} in {machine if len(links) < 20 else '12 fully linked GPUs'}"
+        case = f"from {start!r} to {goal!r} in {machine if len(links) < 20 else CROWDED}"
         given = dict(links)
         with trying(case):
             path = search(given, start, goal)
@@ -147,6 +147,9 @@ EXERCISES = [
                 lambda number, unit, both_ways: one_way_rate(number, "GB/s", both_ways): (
                     "Mind the unit: a small b means bits, and a GiB is 2**30 bytes."
                 ),
+                lambda number, unit, both_ways: (
+                    one_way_rate(number, unit, both_ways) * ((1e9 / 2**30) ** 2 if unit == "GiB/s" else 1)
+                ): "A GiB is larger than a GB, so the number should grow.",
             },
             tolerance=1e-3,
             tried="three units, one way and both",
@@ -213,8 +216,7 @@ EXERCISES = [
         judge_widest_path,
         hints=[
             "Try an easier question first: is there a path that carries at least 48 GB/s?",
-            "Ignore every narrower link. Among the rest, a breadth-first search, which visits the devices one "
-            "link away, then two, and so on, finds the path with the fewest links.",
+            "Make a dict without the narrower links, and give that to fewest_links.",
             "The best width is the bandwidth of some link. Try each, from the largest down, and return the "
             "first path that you find.",
         ],

@@ -52,6 +52,7 @@ MISTAKES = {
     "one_way_rate": [
         (lambda n, unit, both: n * {"GB/s": 1, "Gb/s": 1 / 8, "GiB/s": 1.074}[unit], "only one"),
         (lambda n, unit, both: n / (8 if unit == "Gb/s" else 1) / (1 + both), "2**30"),
+        (lambda n, unit, both: n / {"GB/s": 1, "Gb/s": 8, "GiB/s": 1.074}[unit] / (1 + both), "should grow"),
     ],
     "a100_data_sheet": [
         ({"raw": 600, "planned": 240, "milliseconds": 35.8}, "both directions"),
@@ -69,6 +70,6 @@ MISTAKES = {
         (lambda links, start, goal: [start, goal], "No link joins"),
         (lambda links, start, goal: [goal, start], "should begin with"),
         (lambda links, start, goal: 12, "list of names"),
-        (try_every_path, "12 fully linked GPUs"),
+        (try_every_path, "too many paths"),
     ],
 }
