@@ -1,10 +1,11 @@
 """Puts into words the first thing that is wrong with the result of a learner's algorithm."""
 
-from collections import Counter
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
 
 from ncclmini.analysis.provenance import Move, Provenance, Share, Value
 from ncclmini.loop import Loop
-from ncclmini.schedule import OUTPUT
+from ncclmini.schedule import INPUT, OUTPUT
 
 
 def first_fault(history: Provenance) -> str:
@@ -18,6 +19,12 @@ def first_fault(history: Provenance) -> str:
             "It would stay in the FIFO, and the next call would take it for its own."
         )
     return ""
+
+
+def listed(items: Iterable[object]) -> str:
+    """As in a sentence: "2, 3 and 4"."""
+    *others, last = map(str, items)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _symptom(history: Provenance, rank: int, cell: int) -> list[str]:
@@ -55,9 +62,51 @@ def _cause(history: Provenance, rank: int, cell: int) -> list[str]:
     place = _name(history, history.offset(rank, OUTPUT) + cell)
     if last is None:
         return [f"None of rank {rank}'s steps stores {place}."]
-    took = "received" if last.record.step.sources else "took"
-    content = _content(history, history.output(rank)[cell])
-    return [f"{_when(last)} {took} {content}{_sender(last)} and stored it as {place}."]
+    held, step = history.output(rank)[cell], last.record.step
+    if overlap := _overlapping_messages(history, held):
+        return overlap
+    content = _content(history, held)
+    if step.sources:
+        return [f"{_when(last)} received {content}{_sender(last)} and stored it as {place}."]
+    if all(span.buffer == INPUT for span in step.reads) and _was_once_right(history, rank, cell):
+        lost = "the finished sum" if history.call.op else f"the correct {place}"
+        return [f"{_when(last)} read {content} from its input and overwrote {lost} in its output."]
+    return [f"{_when(last)} took {content} and stored it as {place}."]
+
+
+def _was_once_right(history: Provenance, rank: int, cell: int) -> bool:
+    wanted = Counter(history.expected(rank)[cell])
+    for move in history.moves:
+        places = [(span.buffer, at) for span in move.record.step.writes for at in history.cells(span)]
+        stored = dict(zip(places, move.value, strict=False))
+        if move.record.rank == rank and Counter(stored.get((OUTPUT, cell), ())) == wanted:
+            return True
+    return False
+
+
+def _overlapping_messages(history: Provenance, held: Value) -> list[str]:
+    """If a share is in `held` twice because it reached some step by two routes, says what each one brought."""
+    repeated = {share for share, times in Counter(held).items() if times > 1}
+    in_flight: dict[tuple[int, int, int], deque[Move]] = defaultdict(deque)
+    for move in (move for move in history.moves if move.value):
+        rank, channel, step = move.record.rank, move.record.channel, move.record.step
+        queues = [in_flight[source, rank, channel] for source in step.sources]
+        messages = [queue.popleft() for queue in queues if queue]
+        for values in zip(*(message.value for message in messages), strict=False):
+            if any(sum(share in value for value in values) > 1 for share in repeated):
+                return [f"{_when(move)} added up messages that overlap:"] + [
+                    f"  rank {message.record.rank} brought {_owners(value)}."
+                    for message, value in zip(messages, values, strict=True)
+                ]
+        for destination in step.destinations:
+            in_flight[rank, destination, channel].append(move)
+    return []
+
+
+def _owners(value: Value) -> str:
+    if len(value) > 1:
+        return f"the shares of ranks {listed(share.rank for share in value)}"
+    return f"the share of rank {value[0].rank}" if value else "no share"
 
 
 def _name(history: Provenance, cell: int) -> str:
@@ -82,4 +131,5 @@ def _when(move: Move) -> str:
 
 
 def _sender(move: Move) -> str:
-    return "".join(f" from rank {source}" for source in move.record.step.sources[:1])
+    sources = move.record.step.sources
+    return f" from rank{'s' * (len(sources) > 1)} {listed(sources)}" if sources else ""

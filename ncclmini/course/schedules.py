@@ -9,7 +9,7 @@ import numpy as np
 from ncclmini import algorithms
 from ncclmini.analysis.provenance import Provenance
 from ncclmini.api import Run, run
-from ncclmini.course.diagnosis import first_fault
+from ncclmini.course.diagnosis import first_fault, listed
 from ncclmini.course.exercise import Judge, NotYet, trying
 from ncclmini.errors import Hang, InvalidArgument, InvalidUsage
 from ncclmini.hardware.cluster import Cluster
@@ -43,14 +43,13 @@ def runs_as(
             raise NotYet("pass the function itself, without calling it.")
         spent = []
         for tried, k in enumerate(ranks):
-            so_far = f"right with {_listed(ranks[:tried])} ranks, " if tried else ""
+            so_far = f"right with {listed(ranks[:tried])} ranks, " if tried else ""
             runs = [_correct_run(collective, algorithm, k, *case, so_far) for case in _cases(collective, k)]
             if neighbours_only:
                 _check_neighbours(runs[0])
             spent = _check_budgets(runs[0], budgets)
-        return (
-            f"right with {_listed(ranks)} ranks.\nWith {ranks[-1]}, the busiest rank used {_listed(spent)}."
-        )
+        busiest = f"With {ranks[-1]}, the busiest" if len(ranks) > 1 else "The busiest"
+        return f"right with {listed(ranks)} ranks.\n{busiest} rank used {listed(spent)}."
 
     return judge
 
@@ -102,7 +101,8 @@ def _check_budgets(result: Run, budgets: dict[str, Budget | None]) -> list[str]:
     spent = []
     for what, budget in budgets.items():
         allowed = f" (budget {budget(call.ranks):.3g})" if budget else ""
-        spent.append(f"{usage[what]:.3g} {what}{allowed}")
+        unit = what.removesuffix("s") if usage[what] == 1 else what
+        spent.append(f"{usage[what]:.3g} {unit}{allowed}")
         if budget and usage[what] > budget(call.ranks) + 1e-9:
             raise NotYet(
                 f"the result is right, but over budget: with {call.ranks} ranks, the busiest uses {spent[-1]}."
@@ -114,8 +114,3 @@ def _last_frame(result: Run) -> Picture | None:
     with suppress(InvalidArgument):  # too many chunks to draw
         return ring_frames(result)[-1]
     return None
-
-
-def _listed(items: Sequence[object]) -> str:
-    *others, last = map(str, items)
-    return f"{', '.join(others)} and {last}" if others else last

@@ -43,6 +43,38 @@ def test_a_pass_reports_what_was_spent():
     assert "14 sends, 15 steps (budget 16) and 1.75 × N bytes sent" in praise
 
 
+def test_a_pass_on_one_rank_count_reads_as_english():
+    praise = runs_as("all_gather", sends=lambda k: 1, ranks=(2,))(ring.ring_all_gather)
+    assert praise == (
+        "right with 2 ranks.\nThe busiest rank used 1 send (budget 1), 2 steps and 0.5 × N bytes sent."
+    )
+
+
+def test_only_a_sum_that_was_there_is_called_overwritten():
+    def copy_only(rank, loop):
+        rank.copy(loop.whole)
+
+    def sum_then_copy(rank, loop):
+        ring.ring_all_reduce(rank, loop)
+        copy_only(rank, loop)
+
+    assert "read chunk 0 from its input and overwrote the finished sum" in str(objection(sum_then_copy))
+    assert "overwrote" not in str(objection(copy_only))
+
+
+def test_a_share_that_arrives_by_two_routes_is_traced_along_both():
+    def rank_2_tells_both(rank, loop):
+        if rank.position == 2:
+            rank.peers([], [0, 1]).send(loop.whole)
+        elif rank.position == 1:
+            rank.peers([2], [0]).recv_reduce_send(loop.whole)
+        else:
+            rank.peers([1, 2], []).recv_reduce_copy(loop.whole)
+
+    message = str(objection(rank_2_tells_both))
+    assert "rank 1 brought the shares of ranks 2 and 1.\n  rank 2 brought the share of rank 2." in message
+
+
 def test_a_missing_share_is_named():
     def rank_2_keeps_a_partial_sum(rank, loop):
         if rank.position == 1:
