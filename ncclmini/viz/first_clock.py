@@ -12,7 +12,8 @@ from ncclmini.viz.chart import Curve, line_chart
 from ncclmini.viz.palette import rank_colour
 from ncclmini.viz.svg import Picture
 
-_SIMULATED_SIZES = [KiB, 32 * KiB, MiB]  # small enough to be simulated afresh as a slider moves
+# Small enough to be simulated afresh as a slider moves, and between the measured sizes, so as not to be hidden.
+_SIMULATED_SIZES = [3 * KiB, 48 * KiB, 768 * KiB, 6 * MiB]
 
 
 def clock_chart(cluster: Cluster, measured: Sweep) -> Picture:

@@ -32,7 +32,7 @@ def training_frames(
 
     frames = []
     for step, reference in enumerate(big_batch):
-        canvas = Canvas(760, 408)
+        canvas = Canvas(760, 430)
         heading = f"After {step} training step{'s' * (step != 1)}"
         canvas.text(16, 22, heading, size=15, bold=True)
         summaries = []
@@ -78,8 +78,8 @@ def _draw_panel(
     for tick in axis.tick_values(*y_span):
         canvas.line(left, down(tick), right, down(tick), stroke=FAINT, thickness=1)
         canvas.text(left - 6, down(tick), axis.format(tick), size=12, fill=MUTED, anchor="end")
-    canvas.text((left + right) / 2, _BOTTOM + 32, "Input x (no unit)", anchor="middle")
-    canvas.text(left - 34, (_TOP + _BOTTOM) / 2, "Answer y (no unit)", anchor="middle", rotate=-90)
+    canvas.text((left + right) / 2, _BOTTOM + 32, "Input x", anchor="middle")
+    canvas.text(left - 34, (_TOP + _BOTTOM) / 2, "Answer y", anchor="middle", rotate=-90)
 
     for rank, model in enumerate(models):
         canvas.path(line_of(model), stroke=rank_colour(rank), thickness=2.5)
@@ -100,3 +100,4 @@ def _draw_key(canvas: Canvas, ranks: int) -> None:
         canvas.circle(186 + 25 * rank, 386, 10, fill=rank_colour(rank), label=str(rank), size=12)
     canvas.line(426, 386, 462, 386, thickness=2, dashed=True)
     canvas.text(470, 386, "One model, trained on all the examples")
+    canvas.text(16, 412, "Where the ranks' lines coincide, they share one striped line.", size=12, fill=MUTED)

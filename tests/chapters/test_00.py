@@ -7,6 +7,7 @@ import pytest
 
 import ncclmini as nm
 from ncclmini.units import GiB, KiB
+from ncclmini.viz.chunk_journey import journey_frames
 from ncclmini.viz.replicas import training_frames
 from tools.chapter_source import ROOT
 
@@ -51,6 +52,22 @@ def test_chunk_0_leaves_rank_1_reaches_rank_0_and_goes_round_again(chapter):
         (t.sender, t.receiver) for t in chapter["small"].trace.transfers if t.chunk == 0 and t.payload_size
     ]
     assert hops == [(1, 2), (2, 3), (3, 0), (0, 1), (1, 2), (2, 3)]
+
+
+def test_the_journey_shows_three_hops_that_add_and_three_that_copy(chapter):
+    alts = [frame.alt for frame in journey_frames(chapter["small"])]
+    deeds = ["2 adds", "3 adds", "0 adds", "1 keeps", "2 keeps", "3 keeps"]
+    for alt, deed, finished in zip(alts, ["1 sends", *deeds], [0, 0, 0, 1, 2, 3, 4], strict=True):
+        assert deed in alt
+        assert f"on {finished} of 4 ranks" in alt
+    with pytest.raises(nm.InvalidArgument, match="on 4 ranks"):
+        journey_frames(chapter["traced"])
+
+
+def test_a_rank_that_stays_away_is_named_in_the_hang(chapter):
+    with pytest.raises(nm.Hang) as caught:
+        nm.Simulation(nm.Cluster.ideal(2)).launch(chapter["one_stays_away"])
+    assert caught.value.waiting == {0: [1]}
 
 
 def test_the_suggested_sliders_come_close_to_the_real_machine(chapter):

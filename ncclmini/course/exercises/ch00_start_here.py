@@ -11,7 +11,7 @@ from ncclmini.course.compare import difference, show
 from ncclmini.course.exercise import Exercise, NotYet, trying
 from ncclmini.course.judges import same_as, value
 from ncclmini.engine.trace import Trace
-from ncclmini.errors import Hang
+from ncclmini.errors import Hang, InvalidArgument
 from ncclmini.hardware.cluster import Cluster
 from ncclmini.simulation import Simulation
 
@@ -28,6 +28,14 @@ _REPLICAS = [
 
 def _largest_gap(replicas: Any) -> float:
     return float(max(np.abs(one - other).max() for one in replicas for other in replicas))
+
+
+def _explain_first_slips(error: Exception) -> None:
+    """Reword two errors whose own messages would puzzle a beginner."""
+    if "NoneType" in str(error) and "await" in str(error):
+        raise NotYet("await only `comm.synchronize()`. Call `comm.all_reduce` without await.") from None
+    if "element type 'bool'" in str(error):
+        raise NotYet("buffers hold numbers, not bools. Turn yours into one with float(...).") from None
 
 
 def _on_every_rank(answer: Any, arguments: list[tuple[Any, ...]], case: str) -> tuple[list[Any], Trace]:
@@ -49,6 +57,9 @@ def _on_every_rank(answer: Any, arguments: list[tuple[Any, ...]], case: str) -> 
         raise NotYet(
             f"with {case}, the program hangs. Every rank must make the same call, whatever data it has.\n{hang}"
         ) from None
+    except (TypeError, InvalidArgument) as error:
+        _explain_first_slips(error)
+        raise
     for rank, result in enumerate(results):
         calls = [record.plan.call for record in simulation.trace.calls if record.rank == rank]
         if [call.collective for call in calls] != ["all_reduce"]:
@@ -148,9 +159,10 @@ EXERCISES = [
                 (3, 40, 900): "You added along each array. AllReduce adds across the ranks, place by place.",
                 943: "AllReduce adds place by place, so the result is as long as each input.",
                 (12, 31): "Rank 2's own numbers count too.",
+                (412 / 3, 177.0): "That is the average. AllReduce adds, unless you ask it to average.",
             },
             why="that is right, and ranks 0 and 1 hold exactly the same.",
-            otherwise="Give a list of two numbers, such as [1, 2].",
+            otherwise="Add the three first numbers, then the three second ones, and give both in a list.",
         ),
         hints=[
             "The result is as long as each input, and it is the same on every rank.",

@@ -25,6 +25,14 @@ async def does_not_wait(comm, gradient):
     return total[0] > 0
 
 
+async def awaits_the_call(comm, gradient):
+    await comm.all_reduce(np.ones(1), np.zeros(1))
+
+
+async def sends_a_bool(comm, gradient):
+    comm.all_reduce(np.array([not np.isfinite(gradient).all()]), np.zeros(1, bool))
+
+
 async def misses_inf(comm, gradient):
     return (await summed(comm, np.isnan(gradient).any()))[0] > 0
 
@@ -61,7 +69,12 @@ async def scales_in_place(comm, gradient, count):
 
 
 MISTAKES = {
-    "first_sum": [([400, 500], "put in"), ([3, 40, 900], "across the ranks"), (943, "as long as")],
+    "first_sum": [
+        ([400, 500], "put in"),
+        ([3, 40, 900], "across the ranks"),
+        (943, "as long as"),
+        ([137.33, 177], "the average"),
+    ],
     "replica_gap": [
         (lambda replicas: np.max(replicas) - np.min(replicas), "its own copies"),
         (lambda replicas: max(np.abs(r - replicas[0]).max() for r in replicas), "need not include rank 0"),
@@ -72,6 +85,8 @@ MISTAKES = {
         (decides_alone, "called nothing"),
         (bad_rank_stays_away, "hangs"),
         (does_not_wait, "await comm.synchronize()"),
+        (awaits_the_call, "await only"),
+        (sends_a_bool, "not bools"),
         (misses_inf, "inf on rank 0"),
         (sends_the_gradient, "holds 3 numbers"),
         (lambda comm, gradient: False, "async def"),
