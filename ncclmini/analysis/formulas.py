@@ -13,8 +13,14 @@ from ncclmini.errors import InvalidArgument
 from ncclmini.planning.call import COLLECTIVES, collective_named
 
 
+def _require_positive(name: str, values: ArrayLike) -> None:
+    if not np.all(np.greater(values, 0)):
+        raise InvalidArgument(f"A {name} must be above 0, not {np.min(values):g}.")
+
+
 def message_time(size: float, alpha_us: float, bandwidth: float) -> float:
     """α + N/B. One GB/s is 1,000 bytes per µs."""
+    _require_positive("bandwidth", bandwidth)
     return alpha_us + size / (1000 * bandwidth)
 
 
@@ -26,6 +32,7 @@ def fit_alpha_beta(sizes: ArrayLike, times_us: ArrayLike) -> tuple[float, float]
     size, time = np.asarray(sizes, float), np.asarray(times_us, float)
     if size.ndim != 1 or size.shape != time.shape or len(size) < 2:
         raise InvalidArgument("A fit needs two flat lists, with a time for each of two or more sizes.")
+    _require_positive("time", time)
     if not (size[-1] > size[0] and time[-1] > time[0]):
         raise InvalidArgument(
             "The last size and time must exceed the first. Sort by size, or measure larger sizes."
@@ -43,11 +50,12 @@ def pipelined_broadcast_time(
     size: float, ranks: int, alpha_us: float, bandwidth: float, pieces: int
 ) -> float:
     """(S+k-2)(α + N/SB): S steps to feed the chain, and k-2 more to drain it."""
-    return (pieces + ranks - 2) * message_time(size / pieces, alpha_us, bandwidth) if ranks > 1 else 0.0
+    return (pieces + ranks - 2 if ranks > 1 else 0) * message_time(size / pieces, alpha_us, bandwidth)
 
 
 def best_pieces(size: float, ranks: int, alpha_us: float, bandwidth: float) -> float:
     """The S at which a pipelined broadcast is fastest: √((k-2)N/αB), but at least 1."""
+    _require_positive("bandwidth", bandwidth)
     if ranks <= 2:
         return 1.0
     return max(1.0, math.sqrt((ranks - 2) * size / (1000 * bandwidth * alpha_us))) if alpha_us else math.inf
@@ -70,6 +78,7 @@ def central_all_reduce_time(size: float, ranks: int, alpha_us: float, bandwidth:
 
 def algbw(size: float, time_us: float) -> float:
     """Algorithm bandwidth, as nccl-tests reports it: the size over the time."""
+    _require_positive("time", time_us)
     return size / (1000 * time_us)
 
 

@@ -88,3 +88,25 @@ def test_benchmark_arithmetic():
     }
     assert {name: formulas.busbw(name, 1e9, 10_000, 8) for name in wanted} == wanted
     assert formulas.busbw("all_reduce", 275e3, 1, 8) == 481.25
+
+
+@pytest.mark.parametrize("bad", [0, -1, np.array([5.0, 0.0])])
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("bandwidth", lambda bad: formulas.message_time(8, 1, bad)),
+        ("bandwidth", lambda bad: formulas.pipelined_broadcast_time(8, 1, 1, bad, 2)),
+        ("bandwidth", lambda bad: formulas.best_pieces(8, 2, 1, bad)),
+        ("bandwidth", lambda bad: formulas.ring_all_reduce_time(8, 4, 1, bad)),
+        ("time", lambda bad: formulas.busbw("all_reduce", 8, bad, 4)),
+        ("time", lambda bad: formulas.fit_alpha_beta([1, 2], [np.min(bad), 3])),
+    ],
+)
+def test_a_bandwidth_or_time_must_be_above_zero(name, call, bad):
+    with pytest.raises(nm.InvalidArgument, match=f"{name} must be above 0"):
+        call(bad)
+
+
+def test_arrays_and_an_alpha_of_zero_are_accepted():
+    assert formulas.message_time(4000, 0, np.array([1, 2])).tolist() == [4, 2]
+    assert formulas.algbw(4000, np.array([1, 2])).tolist() == [4, 2]
