@@ -74,18 +74,18 @@ def pieces_chart(size: int, ranks: int, alpha_us: float, bandwidth: float) -> Pi
         y=Axis("Time", "µs", limits=(0, 2 * whole)),
         marks=[Mark(f"S = {best}", best, least, above=True)],
         guides=[Guide("hop by hop", y=whole)],
-        title=f"Broadcast of {format_size(size)} along {ranks} ranks: {format_time(least)} at the lowest point",
+        title=f"Broadcast of {size:,} bytes along {ranks} ranks: {format_time(least)} at the lowest point",
         alt=f"One piece takes {format_time(whole)}, the best count of {best} takes {format_time(least)}, "
         f"and 256 pieces take {format_time(cost(alpha_us, bandwidth, 256))}.",
     )
 
 
 def all_reduce_chart(size: int, alpha_us: float, bandwidth: float) -> Picture:
-    """The ring and the central node against the number of ranks."""
-    counts, few = range(2, 17), [2, 4, 8, 16]
+    """The ring and the hub against the number of ranks."""
+    counts, few = range(2, 65), [2, 4, 8, 16]  # simulating more ranks would hold up the slider
     curves, last = [], []
     for name, formula, algo, colour in (
-        ("central node", formulas.central_all_reduce_time, central_all_reduce, _ORANGE),
+        ("hub", formulas.central_all_reduce_time, central_all_reduce, _ORANGE),
         ("ring", formulas.ring_all_reduce_time, None, _BLUE),
     ):
         dots = [_time("all_reduce", size, Cluster.ideal(k, alpha_us, bandwidth), algo) for k in few]
@@ -93,14 +93,14 @@ def all_reduce_chart(size: int, alpha_us: float, bandwidth: float) -> Picture:
             Curve(name, counts, [formula(size, k, alpha_us, bandwidth) for k in counts], colour=colour),
             Curve("simulated", few, dots, "simulated", colour),
         ]
-        last.append(f"the {name} takes {format_time(dots[-1])}")
+        last.append(f"the {name} takes {format_time(formula(size, counts[-1], alpha_us, bandwidth))}")
+    ceiling = 2 * formulas.message_time(size, 0, bandwidth)
     return line_chart(
-        curves,
+        [*curves, Curve("2N/B", counts, [ceiling] * len(counts), "dashed", MUTED)],
         x=Axis("Ranks k", "", log=True),
         y=Axis("Time", "µs", log=True),
-        guides=[Guide("2N/B", y=2 * formulas.message_time(size, 0, bandwidth))],
         title=f"AllReduce of {format_size(size)}",
-        alt=f"Time against the number of ranks. On 16 ranks {' and '.join(last)}, simulated.",
+        alt=f"Time against the number of ranks. On {counts[-1]} ranks {' and '.join(last)}, by formula.",
     )
 
 
@@ -129,7 +129,7 @@ def bandwidth_chart(sweeps: Sequence[Sweep], measure: str) -> Picture:
 def explore_message_time(measured: Sweep) -> Explorer:
     return explore(
         partial(message_chart, measured),
-        alpha_us=_alpha([2, 5, 10, 20, 35, 50, 100], 35),
+        alpha_us=_alpha([2, 5, 10, 20, 35, 50, 100], 35, per="call"),
         bandwidth=_bandwidth([50, 100, 150, 233, 300, 450, 900], 233),
     )
 
@@ -137,10 +137,12 @@ def explore_message_time(measured: Sweep) -> Explorer:
 def explore_pieces() -> Explorer:
     return explore(
         pieces_chart,
-        size=_size(MiB),
-        ranks=Slider([2, 3, 4, 6, 8], 8, label="Ranks k"),
+        size=Slider(
+            [30_000 * 4**power for power in range(4)], 120_000, label="Size N", show="{:,} bytes".format
+        ),
+        ranks=Slider([2, 3, 4, 6, 8], 4, label="Ranks k"),
         alpha_us=_alpha([0, 0.1, 0.5, 1, 2, 5, 10], 1),
-        bandwidth=_bandwidth([5, 10, 25, 50, 100, 400], 100),
+        bandwidth=_bandwidth([5, 10, 25, 50, 100, 400], 10),
     )
 
 
@@ -155,7 +157,7 @@ def explore_all_reduce() -> Explorer:
 
 def explore_bandwidth(sweeps: Sequence[Sweep]) -> Explorer:
     return explore(
-        partial(bandwidth_chart, sweeps), measure=Choice(["algbw", "busbw"], "busbw", label="Show")
+        partial(bandwidth_chart, sweeps), measure=Choice(["algbw", "busbw"], "algbw", label="Show")
     )
 
 
@@ -171,8 +173,8 @@ def _size(start: int) -> Slider:
     return Slider([4**power * KiB for power in range(7)], start, label="Size N", show=format_size)
 
 
-def _alpha(values: list[float], start: float) -> Slider:
-    return Slider(values, start, label="Cost per message α", show="{:g} µs".format)
+def _alpha(values: list[float], start: float, per: str = "message") -> Slider:
+    return Slider(values, start, label=f"Cost per {per} α", show="{:g} µs".format)
 
 
 def _bandwidth(values: list[float], start: float) -> Slider:

@@ -44,7 +44,7 @@ def test_nccl_broadcasts_in_pieces_of_at_most_512_kib():
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 5])
-def test_the_ring_sends_as_much_as_the_central_node_in_a_kth_of_the_time(ranks):
+def test_the_ring_sends_as_much_as_the_hub_in_a_kth_of_the_time(ranks):
     ring, central = (simulate("all_reduce", algo, ranks, alpha_us=0) for algo in ("Ring", central_all_reduce))
     assert ring.time_us == pytest.approx(central.time_us / ranks)
     for run in (ring, central):
@@ -82,9 +82,20 @@ def test_busbw_brings_four_measured_collectives_together():
     )
 
 
-def test_a_measured_busbw_exceeds_the_h100_link():
-    h100 = sweep("h100x8-dgxc-all_reduce")
-    assert round(formulas.busbw("all_reduce", h100.sizes[-1], h100.times_us[-1], 8)) == 480
+def test_only_help_from_the_switch_lifts_busbw_above_370():
+    sweeps = [sweep(f"h100{name}-all_reduce") for name in ("x6-ring-large", "x6-nvls-large", "x8-dgxc")]
+    rates = [formulas.busbw("all_reduce", one.sizes[-1], one.times_us[-1], one.ranks) for one in sweeps]
+    assert list(map(round, rates)) == [367, 443, 480]
+
+
+def test_a_chain_approaches_twice_the_wire_time_from_above_and_the_ring_from_below():
+    assert simulate("all_reduce").time_us == piped(4).time_us == 24
+    chain = 2 * piped(120, alpha_us=0).time_us
+    assert simulate("all_reduce", alpha_us=0).time_us < 2 * 12 < chain < 2 * 12 * 1.02
+
+
+def test_the_pieces_widget_opens_at_the_worked_example():
+    assert "One piece takes 39 µs, the best count of 5" in costs.explore_pieces().still.alt
 
 
 def test_the_two_level_exercise_agrees_with_simulated_phases():

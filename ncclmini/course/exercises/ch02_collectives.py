@@ -7,7 +7,8 @@ import numpy as np
 
 from ncclmini import api
 from ncclmini.analysis import formulas
-from ncclmini.course.exercise import Exercise
+from ncclmini.course.compare import show
+from ncclmini.course.exercise import Exercise, Judge, NotYet
 from ncclmini.course.judges import parts, same_as, value
 from ncclmini.engine.arithmetic import Array
 
@@ -51,6 +52,23 @@ def _two_level(
     return 2 * formulas.ring_all_gather_time(size, gpus, *fast) + between
 
 
+def _with_named_arguments(judge: Judge) -> Judge:
+    """Five bare arguments are hard to tell apart, so name them in the report of a two-level case."""
+
+    def named_judge(answer: Any) -> str:
+        try:
+            return judge(answer)
+        except NotYet as problem:
+            text = str(problem)
+            for case in _TWO_LEVEL:
+                values = list(map(show, case))
+                named = map("{}={}".format, ("size", "nodes", "gpus", "fast", "slow"), values)
+                text = text.replace(", ".join(values), ", ".join(named))
+            raise NotYet(text) from None
+
+    return named_judge
+
+
 def _fit_in_bytes_per_us(sizes: Array, times: Array) -> tuple[float, float]:
     alpha_us, bandwidth = formulas.fit_alpha_beta(sizes, times)
     return alpha_us, 1000 * bandwidth
@@ -60,6 +78,13 @@ _ROOTED = [(_inputs(2, 2), 0), (_inputs(2, 2), 1), (_inputs(3, 4), 2), (_inputs(
 _WHOLE = [(inputs,) for inputs, _ in _ROOTED[1:]]
 _BLOCKS = [(_inputs(ranks, ranks * block),) for ranks, block in [(2, 1), (2, 2), (3, 2), (5, 3)]]
 _FAST, _SLOW = (1.0, 100.0), (5.0, 10.0)
+_TWO_LEVEL = [
+    (400_000, 2, 1, _FAST, _SLOW),
+    (400_000, 1, 2, _FAST, _SLOW),
+    (400_000, 2, 2, _FAST, _SLOW),
+    (1_500_000, 3, 5, (0.5, 200.0), (4.0, 25.0)),
+    (10**9, 16, 8, (1.0, 370.0), (5.0, 50.0)),
+]
 _OWN_BLOCK = "One of the eight blocks never crosses this GPU's port."
 _BLOCK_BUSBW = value(
     87.5,
@@ -69,7 +94,7 @@ _BLOCK_BUSBW = value(
         700: "The 1 GB is all eight blocks together.",
         12.5: "That counts one block. How many does each GPU send?",
     },
-    otherwise="Count the bytes that one GPU sends, and divide by 10 ms.",
+    otherwise="Count the bytes that the busiest GPU sends, and divide by 10 ms.",
     tolerance=0.001,
 )
 
@@ -190,6 +215,9 @@ EXERCISES = [
             ],
             slips={
                 lambda *case: 0: "A buffer travels in at least one piece.",
+                lambda size, ranks, alpha_us, bandwidth: _fastest_pieces(
+                    size, ranks, alpha_us, bandwidth / 1000
+                ): ("The bandwidth is in GB/s, and one GB/s is 1,000 bytes per µs."),
                 formulas.best_pieces: "Return a whole number.",
                 lambda *case: round(formulas.best_pieces(*case)): (
                     "The valley is lopsided, so the nearest whole number is not always the best. Compare their times."
@@ -224,42 +252,46 @@ EXERCISES = [
                 "broadcast": value(
                     100.0,
                     wrong={
-                        87.5: "Every rank but the root needs the whole buffer.",
+                        87.5: "That is the average. Count the busiest GPU, which passes on the whole buffer.",
                         700: "In a chain, the root sends each byte only once.",
                     },
-                    otherwise="How many bytes does one rank of the chain send?",
+                    otherwise="How many bytes does the busiest GPU of the chain send?",
                 ),
             },
             why="ReduceScatter counts like AllGather, and Reduce like Broadcast.",
         ),
         hints=[
-            "For each collective, count the bytes that one busy GPU sends. Then divide by 0.01 s.",
+            "For each collective, count the bytes that the busiest GPU sends. Then divide by 0.01 s.",
             "In AllGather and all-to-all a block is 125 MB. How many blocks must reach each GPU from elsewhere?",
         ],
     ),
     Exercise(
         "two_level_time",
         "Two kinds of wire",
-        same_as(
-            _two_level,
-            [
-                (400_000, 2, 1, _FAST, _SLOW),
-                (400_000, 1, 2, _FAST, _SLOW),
-                (400_000, 2, 2, _FAST, _SLOW),
-                (1_500_000, 3, 5, (0.5, 200.0), (4.0, 25.0)),
-                (10**9, 16, 8, (1.0, 370.0), (5.0, 50.0)),
-            ],
-            slips={
-                lambda size, nodes, gpus, fast, slow: _two_level(size, nodes, gpus, fast, slow, share=size): (
-                    "The slow wires carry too much. After a ReduceScatter, how much does each GPU hold?"
-                ),
-                lambda size, nodes, gpus, fast, slow: (
-                    _two_level(size, nodes, gpus, fast, slow)
-                    - formulas.ring_all_gather_time(size, gpus, *fast)
-                ): "One phase is missing. At the end, every GPU needs every block.",
-            },
-            tolerance=1e-6,
-            tried="from 2 GPUs to 16 nodes of 8",
+        _with_named_arguments(
+            same_as(
+                _two_level,
+                _TWO_LEVEL,
+                slips={
+                    lambda size, nodes, gpus, fast, slow: _two_level(
+                        size, nodes, gpus, fast, slow, share=size
+                    ): ("The slow wires carry too much. After a ReduceScatter, how much does each GPU hold?"),
+                    lambda size, nodes, gpus, fast, slow: (
+                        _two_level(size, nodes, gpus, fast, slow)
+                        - formulas.ring_all_gather_time(size, gpus, *fast)
+                    ): "One phase is missing. At the end, every GPU needs every block.",
+                    lambda size, nodes, gpus, fast, slow: (
+                        _two_level(size, nodes, gpus, fast, slow)
+                        + formulas.ring_all_reduce_time(size, gpus, *fast)
+                    ): "That is a whole AllReduce inside the node, twice. Each of those phases needs only half of one.",
+                    lambda size, nodes, gpus, fast, slow: (
+                        _two_level(size, nodes, gpus, fast, slow)
+                        - formulas.ring_all_gather_time(size / gpus, nodes, *slow)
+                    ): "That is half a ring between the nodes. They must both add their blocks and share the sums.",
+                },
+                tolerance=1e-6,
+                tried="from 2 GPUs to 16 nodes of 8",
+            )
         ),
         hints=[
             "An AllReduce is a ReduceScatter and an AllGather. Do both inside the node, and something in between.",

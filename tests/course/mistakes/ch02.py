@@ -47,14 +47,18 @@ MISTAKES = {
         (lambda *case: round(balance(*case)), "at least one piece"),
         (lambda *case: max(1, round(balance(*case))), "lopsided"),
         (lambda *case: max(1, int(balance(*case))), "above as well"),
+        (lambda n, k, alpha, b: max(1, round(balance(n, k, alpha, b / 1000))), "1,000 bytes per µs"),
     ],
     "benchmark_columns": [
         (COLUMNS | {"all_reduce": 200}, "limit"),
         (COLUMNS | {"all_gather": 700}, "all eight blocks"),
-        (COLUMNS | {"broadcast": 87.5}, "whole buffer"),
+        (COLUMNS | {"broadcast": 87.5}, "busiest GPU"),
     ],
     "two_level_time": [
         (lambda n, m, g, fast, slow: 2 * phase(n, g, *fast) + 2 * phase(n, m, *slow), "carry too much"),
         (lambda n, m, g, fast, slow: phase(n, g, *fast) + 2 * phase(n / g, m, *slow), "phase is missing"),
+        (lambda n, m, g, fast, slow: 4 * phase(n, g, *fast) + 2 * phase(n, m, *slow), "only half of one"),
+        (lambda n, m, g, fast, slow: 2 * phase(n, g, *fast) + phase(n / g, m, *slow), "half a ring"),
+        (lambda n, m, g, fast, slow: 0, "nodes=2, gpus=1, fast="),
     ],
 }
