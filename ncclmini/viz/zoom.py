@@ -1,6 +1,5 @@
 """Zooms in on one element of a Ring AllReduce: its part, loop, chunk, slice and slots."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from ncclmini.errors import InvalidArgument
@@ -58,31 +57,40 @@ def first_slots(plan: Plan, index: int) -> range:
 def zoom(plan: Plan, index: int) -> Picture:
     """One row for each cut. Every row enlarges the coloured piece of the row above."""
     levels, call, colour = cuts(plan, index), plan.call, PROTOCOL_COLOURS[plan.protocol]
-    canvas = Canvas(760, _TOP + 4 * _PITCH + _HEIGHT + 42)
+    canvas = Canvas(760, _TOP + 4 * _PITCH + _HEIGHT + 62)
     title = f"Ring AllReduce of {format_size(call.size)} on {call.ranks} ranks, {plan.protocol}"
     canvas.text(18, 24, title, size=15, bold=True)
     canvas.text(18, 46, f"The coloured pieces hold element {index:,} of {call.elements:,}.", fill=MUTED)
     slots = first_slots(plan, index)
     slot_edges = [_LEFT + _WIDTH * slot / SLOTS for slot in range(SLOTS + 1)]
+    slice_size = len(levels[-1].piece) * call.element_size
+    used_width = _WIDTH / SLOTS * slice_size / plan.slotting.slot_payload
+    used = (slot_edges[slots.start], slot_edges[slots.start] + max(used_width, 2))
     whole, sizes = "buffer", []
     for row, level in enumerate(levels):
         y = _TOP + row * _PITCH
         edges = _edges(level.pieces)
-        below = (_LEFT, _LEFT + _WIDTH) if row < 3 else (slot_edges[slots.start], slot_edges[slots.stop])
+        below = (_LEFT, _LEFT + _WIDTH) if row < 3 else used
         _beam(canvas, y + _HEIGHT, (edges[level.chosen], edges[level.chosen + 1]), below, colour)
-        _row(canvas, y, level.name, edges, [level.chosen], colour)
+        _row(canvas, y, level.name, edges, level.chosen, colour)
         size, count = format_size(len(level.piece) * call.element_size), len(level.pieces)
         heading = f"{whole}: {count:,} {level.name}{'s' * (count != 1)}"
         _caption(canvas, y, heading, f"{level.name} {level.chosen} is {size}")
         whole = f"{level.name} {level.chosen}"
         sizes.append(f"{whole} ({size})")
     y = _TOP + 4 * _PITCH
-    _row(canvas, y, "slot", slot_edges, slots, colour)
+    _slot_row(canvas, y, slot_edges, slots, used, colour)
     _caption(canvas, y, f"FIFO: {SLOTS} slots", f"each takes {format_size(plan.slotting.slot_payload)}")
-    note = "The last row is not part of the buffer: it shows the slots that the slice takes on its first hop."
+    note = (
+        "The last row is the FIFO on the slice's first hop. Solid room is filled; pale room is only reserved."
+    )
     canvas.text(18, canvas.height - 20, note, size=12, fill=MUTED)
     taken = " and ".join(f"slot {slot}" for slot in slots)
-    return canvas.picture(f"{title}. Element {index:,} is in {', '.join(sizes)}, and first takes {taken}.")
+    filled = slice_size / (len(slots) * plan.slotting.slot_payload)
+    return canvas.picture(
+        f"{title}. Element {index:,} is in {', '.join(sizes)}, "
+        f"which first reserves {taken} and fills {filled:.0%} of that room."
+    )
 
 
 def _edges(pieces: list[range]) -> list[float]:
@@ -106,16 +114,29 @@ def _beam(
     canvas.path(corners, stroke=tint(colour, 0.4), thickness=1, fill=tint(colour, 0.12))
 
 
-def _row(canvas: Canvas, y: float, name: str, edges: list[float], chosen: Sequence[int], colour: str) -> None:
+def _row(canvas: Canvas, y: float, name: str, edges: list[float], chosen: int, colour: str) -> None:
     canvas.rect(_LEFT, y, _WIDTH, _HEIGHT, fill=FAINT, stroke=RULE, radius=0)
     count = len(edges) - 1
     # Hundreds of outlines would merge into a smear, and the chosen piece must come last to stay on top.
-    others = [number for number in range(count) if number not in chosen] if count <= 128 else []
-    for number in [*others, *chosen]:
+    others = [number for number in range(count) if number != chosen] if count <= 128 else []
+    for number in [*others, chosen]:
         width = edges[number + 1] - edges[number]
         label = next((text for text in (f"{name} {number}", str(number)) if text_width(text) + 4 < width), "")
-        fill, stroke = (colour, CARD if width > 8 else "none") if number in chosen else (FAINT, RULE)
+        fill, stroke = (colour, CARD if width > 8 else "none") if number == chosen else (FAINT, RULE)
         if width:
             canvas.rect(
                 edges[number], y, max(width, 2), _HEIGHT, fill=fill, stroke=stroke, radius=0, label=label
             )
+
+
+def _slot_row(
+    canvas: Canvas, y: float, edges: list[float], reserved: range, used: tuple[float, float], colour: str
+) -> None:
+    width = _WIDTH / SLOTS
+    for slot in range(SLOTS):
+        fill = tint(colour, 0.25) if slot in reserved else FAINT
+        canvas.rect(edges[slot], y, width, _HEIGHT, fill=fill, radius=0)
+    canvas.rect(used[0], y, used[1] - used[0], _HEIGHT, fill=colour, radius=0)
+    for slot in range(SLOTS):
+        canvas.rect(edges[slot], y, width, _HEIGHT, fill="none", stroke=RULE, radius=0)
+        canvas.text(edges[slot] + width / 2, y + _HEIGHT + 12, f"slot {slot}", size=12, anchor="middle")

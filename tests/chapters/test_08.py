@@ -1,4 +1,4 @@
-"""The claims of chapter 08, and its two pictures."""
+"""The claims of chapter 08, and its pictures."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,7 @@ import ncclmini as nm
 from ncclmini.analysis.provenance import Provenance
 from ncclmini.errors import Hang, InvalidArgument
 from ncclmini.units import KiB, MiB
+from ncclmini.viz.channel_lanes import channel_lanes
 from ncclmini.viz.partial_sums import partial_sum_frames
 from ncclmini.viz.zoom import cuts, first_slots, zoom
 
@@ -94,6 +95,16 @@ def test_the_zoom_names_the_slots_that_really_carry_an_element(proto):
         assert first_slots(run.plan, index) == range(sent.step % 8, sent.step % 8 + sent.slots)
 
 
+def test_a_short_slice_reserves_two_slots_and_the_zoom_fills_only_what_it_uses():
+    run = ones(2 * MiB)  # 4 chunks of 2 slices: 256 KiB in slots of 512 KiB
+    assert {(sent.payload_size, sent.slots) for sent in run.trace.transfers} == {(256 * KiB, 2)}
+    assert "slot 0 and slot 1 and fills 25%" in zoom(run.plan, 0).alt
+
+
+def test_the_lanes_show_each_channels_part():
+    assert "2 channels, in parts of 1 MiB, 1 MiB" in channel_lanes(ones(2 * MiB, channels=2).plan).alt
+
+
 def test_the_journey_shows_the_sum_growing_before_any_output_is_written():
     frames = partial_sum_frames(nm.run("all_reduce", digits(4), nm.Cluster.ideal(4)), digits(4))
     assert len(frames) == 8
@@ -109,3 +120,5 @@ def test_the_pictures_refuse_what_they_cannot_draw():
         zoom(ones(64).plan, 16)
     with pytest.raises(InvalidArgument, match="under Simple"):
         partial_sum_frames(ones(64, proto="LL"), digits(4))
+    with pytest.raises(InvalidArgument, match="2 to 4 ranks"):
+        channel_lanes(ones(64, 5).plan)

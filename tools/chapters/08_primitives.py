@@ -1,10 +1,9 @@
 # %% [markdown]
 # # 08 · Primitives, loops and slots
 #
-# Four GPUs are adding up 32 MiB of gradients, and you freeze them halfway. Some numbers have been added to those of
-# one neighbour, some to those of two, and some not at all. Where are all these half-finished sums? And how does a
-# 32 MiB tensor get through a connection that holds only 4 MiB? To answer, we have to go inside NCCL's kernel, the
-# program that runs on the GPU. It turns out to speak a language of just four words.
+# Four GPUs are adding up 32 MiB of gradients, and you freeze them halfway. Where are all the half-finished sums? And
+# how does a 32 MiB buffer get through a connection that holds only 4 MiB? To answer, we go inside NCCL's kernel, the
+# program that runs on the GPU. It speaks a language of just four words.
 #
 # By the end you can
 #
@@ -21,6 +20,7 @@ import numpy as np
 
 import ncclmini as nm
 from ncclmini.course import check, hint
+from ncclmini.course.own_run import draw_run
 from ncclmini.loop import Loop
 from ncclmini.planning.call import Call
 from ncclmini.planning.plan import Plan
@@ -28,11 +28,11 @@ from ncclmini.planning.planner import Planner
 from ncclmini.primitives import Rank
 from ncclmini.settings import Settings
 from ncclmini.units import KiB, MiB, format_size, format_time
+from ncclmini.viz.channel_lanes import channel_lanes
 from ncclmini.viz.explorer import Choice, Slider, explore
 from ncclmini.viz.fifo import fifo_frames
 from ncclmini.viz.fifo_cost import fifo_cost_chart
 from ncclmini.viz.partial_sums import partial_sum_frames
-from ncclmini.viz.ring import ring_frames
 from ncclmini.viz.source import show_source
 from ncclmini.viz.stepper import Stepper
 from ncclmini.viz.table import Table
@@ -41,10 +41,9 @@ from ncclmini.viz.zoom import zoom
 # %% [markdown]
 # ## A language of four words
 #
-# Imagine being one rank, that is, one GPU of the job. You have an **input** buffer and an **output** buffer, both
-# supplied by the user. You also have two connections, one from the previous rank of the ring and one to the next.
-# Each is a **FIFO**, the first-in, first-out queue of eight slots from chapter 05. There are only four useful things
-# that you can do with a piece of data:
+# Imagine being one rank, that is, one GPU of the job. The user gives you an **input** buffer and an **output** buffer.
+# You also have two connections, one from the previous rank of the ring and one to the next. Each is a **FIFO**,
+# chapter 05's queue of eight slots. You can do four things with a piece of data:
 #
 # | Action | Meaning |
 # |---|---|
@@ -54,12 +53,11 @@ from ncclmini.viz.zoom import zoom
 # | **send** | Put the value into the outgoing FIFO, waiting for room if need be. |
 #
 # A **primitive** does several of these in one go, and its name lists them in that order. So `recv_reduce_copy_send`
-# (NCCL spells it `recvReduceCopySend`) does all four. Two conventions complete the language. A primitive that
-# receives nothing starts from your input. And plain `recv` stores what it gets, since there would be no point in it
-# otherwise.
+# (NCCL spells it `recvReduceCopySend`) does all four. There are two conventions: a primitive that receives nothing
+# starts from your input, and plain `recv` stores what it gets, with no need for *copy*.
 #
-# Why fuse the actions? With four separate calls, the value would be written to GPU memory after each and read back
-# for the next. A fused primitive keeps it in the GPU's registers from arrival to departure.
+# Why fuse the actions? Separate calls would write the value to GPU memory and read it back each time. A fused primitive
+# keeps it in **registers**, the tiny, fast stores in which a thread holds the numbers that it is working on.
 #
 # ### Exercise 1: Name the primitive
 #
@@ -82,16 +80,19 @@ check("name_the_primitive", names)
 hint("name_the_primitive")
 
 # %% [markdown]
-# Unfold the source and you will see that the seven are one routine with four switches. None of them mentions a
-# *protocol* (Simple, LL or LL128: how a receiver learns that data has arrived), so one algorithm can run under all three.
+# <details><summary>All seven, once you have tried</summary>
+#
+# `send`, `copy_send`, `recv`, `recv_copy_send`, `recv_reduce_send`, `recv_reduce_copy` and `recv_reduce_copy_send`.
+# In NCCL's source, a variant called *direct* may skip the FIFO and use the neighbour's buffer.
+# </details>
+#
+# In the source below they are one routine with four switches. None mentions a *protocol* (Simple, LL or LL128: how a
+# receiver learns that data has arrived), so one algorithm runs under all three.
 
 # %%
 show_source(Rank)
 
 # %% [markdown]
-# NCCL's source often adds the word *direct*, as in `directSend`. Such a variant may skip the FIFO and write into the
-# peer's own buffer, but in NCCL 2.28.9 only under the Simple protocol, with buffers registered in advance.
-#
 # ## An algorithm is a short function
 #
 # An algorithm is a list of primitives for each rank. We write it as a function of two arguments. `rank` is you: it
@@ -115,7 +116,8 @@ for number, output in enumerate(swapped.outputs):
 
 # %% [markdown]
 # The function never sees a number. Each call only adds a **step** to that rank's list, and the simulator then works
-# through all the lists side by side.
+# through the lists side by side. Beware: the word has two meanings. An algorithm's step is one primitive, whereas
+# chapter 05's steps counted uses of a slot. We shall call those *FIFO steps*.
 #
 # > **Predict.** Addition does not care about order. What happens if we exchange the function's two lines?
 
@@ -132,12 +134,12 @@ except nm.Hang as hang:
     print(hang)
 
 # %% [markdown]
-# Each rank waits for the other, for ever. A send can finish before anyone receives, because the FIFO holds the data
-# meanwhile, but a receive cannot finish before the send. **Somebody has to send first.**
+# A send can finish before anyone receives, because the FIFO holds the data meanwhile. A receive cannot finish before
+# the send, so here each rank waits for the other, for ever. **Somebody has to send first.** (The report's "channel 0"
+# is our one ring. More on channels soon.)
 #
-# Most algorithms work on smaller pieces than `loop.whole`. With k ranks, `loop.chunk(i)` is piece i of k, and is
-# called a **chunk**. We usually call our own position `me`. The chunk number is taken modulo k, so `me + 1` and
-# `me - 1` are always safe. Let us see what each rank gets, by printing instead of communicating.
+# Most algorithms work on smaller pieces. With k ranks, `loop.chunk(i)` is piece i of k, and is called a **chunk**. We
+# call our own position `me`. The chunk number is taken modulo k, so `me + 1` and `me - 1` are always safe.
 
 
 # %%
@@ -151,9 +153,8 @@ def look_around(rank, loop):
 nothing_sent = nm.run("all_reduce", two_inputs, pair, algo=look_around)
 
 # %% [markdown]
-# One more rule. **A message carries no address.** The sender's chunk says
-# where to read, the receiver's says where to add and store, and messages are matched purely by their order. If the two
-# ends name different chunks, nothing complains, and the result is wrong.
+# **A message carries no address.** The sender's chunk says where to read, the receiver's says where to add and store,
+# and messages are matched purely by their order. If the two ends name different chunks, the result is silently wrong.
 #
 # ### Exercise 2: AllGather for two
 #
@@ -192,21 +193,17 @@ def pair_all_reduce(rank, loop):
 
 
 check("pair_all_reduce", pair_all_reduce)
+draw_run("all_reduce", pair_all_reduce, ranks=2)
 
 # %% [markdown]
-# If that passed, you have invented NCCL's Ring AllReduce for two ranks. Leave out `algo`, and the simulator runs
-# NCCL's version. Step through it and compare. In [chapter 09](09_ring_algorithms.ipynb) you will extend it to any k;
-# until then we use the larger ring as a black box.
-
-# %%
-Stepper(ring_frames(nm.run("all_reduce", two_inputs, pair)), still=2)
+# If that passed, you have invented NCCL's Ring AllReduce for two ranks. In [chapter 09](09_ring_algorithms.ipynb) you
+# will extend it to any k. Until then we leave out `algo`, and use NCCL's version as a black box.
 
 # %% [markdown]
 # ## Where are the half-finished sums?
 #
-# With four ranks, a sum is built in stages. A value that has some ranks' shares but not yet all is a **partial sum**.
-# To make these easy to spot, we fill the four inputs with 1, 10, 100 and 1000. The digits then tell us who has
-# contributed: 1100 is the sum of ranks 2 and 3, and 1111 is finished.
+# A value that has some ranks' shares but not yet all is a **partial sum**. To spot these, we fill four inputs with 1,
+# 10, 100 and 1000. The digits then tell us who has contributed: 1100 is the sum of ranks 2 and 3, and 1111 is finished.
 #
 # > **Predict.** Watch a single element of rank 0's output during the AllReduce. How many times is it written, and
 # > with which values?
@@ -226,17 +223,24 @@ for buffer, counts in writes.items():
 print("values in the outputs at the end:", np.unique(small.outputs))
 
 # %% [markdown]
-# Once. The input is never written, and each output element goes straight from whatever it held before to 1111.
-# **Partial sums never touch your buffers.** The language shows why: `recv_reduce_send` has no *copy* in its name. That
-# leaves only one place where they can be.
+# You might expect a running total. But the input is never written, and each output element is written once, with 1111.
+# **Partial sums never touch your buffers**: `recv_reduce_send` has no *copy* in its name. That leaves only one place in
+# memory where they can be.
 #
+# `run.trace.fifo(sender, receiver)` lists snapshots of one FIFO, a *moment* for each change. Let us peek at the first
+# four bytes of a slot, as a number.
+
+# %%
+moments = small.trace.fifo(0, 1)
+for when, moment in (("first", moments[0]), ("last", moments[-1])):
+    number = moment.peek(slot=0, size=4).view(np.float32)[0]
+    print(f"at the {when} of {len(moments)} moments, slot 0 starts with {number:g}")
+
+# %% [markdown]
 # ### Exercise 4: Catch a partial sum
 #
-# `run.trace.fifo(sender, receiver)` lists the moments in the life of one FIFO. `moment.peek(slot, 4)` gives the first
-# four bytes of a slot at that moment, and `.view(np.float32)[0]` turns them into a number. You can try both on `small`.
-#
-# Search a run on a ring of k ranks for a slot that at some moment starts with `value`. Return `(sender, slot)`, or
-# `None` if there is none. The check asks only for values that occur in one place at most. About six lines.
+# We came too early, and then too late. Search all k FIFOs of a ring for a slot that at some moment starts with `value`.
+# Return `(sender, slot)`, or `None` if there is none. No value in the check occurs in two places. About six lines.
 
 
 # %%
@@ -260,61 +264,60 @@ check("find_in_slots", find_in_slots)
 Stepper(partial_sum_frames(small, digits), still=3)
 
 # %% [markdown]
-# So NCCL needs no temporary copy of your tensor, however large it is. It also explains why a call may be *in place*,
-# with one buffer as both input and output: by the time the finished value comes to overwrite an element, that
-# element's share has already been read.
+# So NCCL needs no temporary copy of your buffer. And a call may be *in place*, with one buffer as both input and
+# output: by the time the finished value overwrites an element, that element's share has been read.
 #
 # > **Paper and NCCL.** The paper's Figure 4 draws partial sums inside each GPU's buffer. In NCCL they only pass
 # > through the FIFOs (`src/device/all_reduce.h`).
 #
 # ## How a big buffer gets through a small FIFO
 #
-# Now for the 32 MiB. Under the Simple protocol a FIFO has 4 MiB, so the buffer has to be cut up. NCCL cuts four
-# times, each time for a different reason.
+# Now for the 32 MiB. Recall from [chapter 01](01_wires.ipynb) that a kernel runs as **blocks** of threads (no relation
+# to AllGather's blocks), each on one of the GPU's processors, an SM. One SM cannot copy fast enough to fill a fast link.
+# So NCCL runs several copies of the ring at once, through the same GPUs and often over the same wires. Each copy is a
+# **channel**, with its own block on every GPU, its own FIFOs and its own **part** of the buffer. NCCL chooses their
+# number at start-up, to suit the hardware.
+
+# %%
+gradients = [np.ones(32 * MiB // 4, np.float32)] * 4
+channel_lanes(nm.run("all_reduce", gradients, four, channels=2).plan)
+
+# %% [markdown]
+# Under Simple a FIFO holds 4 MiB, so each part is cut three more times.
 #
-# | Piece | What it is | Why it exists |
+# | Piece | What it is | Its size in Ring AllReduce |
 # |---|---|---|
-# | **part** | One channel's stretch of the buffer. A **channel** is a team of GPU threads with its own ring and FIFOs. | Channels work in parallel. |
-# | **loop** | What one pass of the algorithm covers. The passes repeat until the part is done. | A few lines can serve any size. |
-# | **chunk** | What one primitive moves. A loop of Ring AllReduce has k of them. | It has to fit in the FIFO. |
-# | **slice** | What is announced to the receiver in one go. | The receiver can start before the whole chunk is there. |
+# | **loop** | What one pass of the algorithm covers. Passes repeat until the part is done. | k chunks |
+# | **chunk** | What one primitive moves. | Half the FIFO, so that one can be written while another is read |
+# | **slice** | What is announced to the receiver in one go: chapter 05's message. | Half a chunk, so that the receiver can start early |
 #
-# A slice travels in one or two **slots**, the eighths of the FIFO. Now you know why our functions' second argument is
-# called `loop`: NCCL runs the algorithm once for each. (For a function of your own, the simulator enlarges the slots so
-# that one loop is enough.)
+# Hence our argument `loop`: NCCL runs the algorithm once for each. (For your own functions, the simulator enlarges the
+# slots so that one loop is enough.)
 #
 # > **Predict.** Four ranks AllReduce 32 MiB on one channel, through FIFOs of 4 MiB. How many loops does that take?
 
 # %%
-big = nm.run("all_reduce", [np.ones(32 * MiB // 4, np.float32)] * 4, four)
-steps = [record for record in big.trace.steps if record.rank == 0]
-slices = [transfer for transfer in big.trace.transfers if transfer.sender == 0]
-print(f"{len(big.plan.loops(big.plan.parts[0]))} loops, in which rank 0 runs {len(steps)} primitives")
-print(f"and sends {len(slices)} slices, {format_size(big.trace.bytes_sent(0))} in all (simulated)")
+big = nm.run("all_reduce", gradients, four)
+print(len(big.plan.loops(big.plan.parts[0])), "loops (simulated)")
 zoom(big.plan, 5_600_000)
 
 # %% [markdown]
-# Eight is the natural guess, but the FIFO limits the *chunk*, not the loop. Read the picture from the bottom. A slot is
-# an eighth of 4 MiB, or 512 KiB. A slice takes two slots and a chunk two slices, which makes 2 MiB. A loop has a chunk
-# for each of the four ranks, 8 MiB, so four loops do the job.
+# Read the picture from the bottom. A slot is an eighth of the FIFO, or 512 KiB. A slice takes two slots and a chunk two
+# slices, which makes 2 MiB. A loop has a chunk for each rank, 8 MiB, so four loops do the job. The FIFO limits the
+# *chunk*, not the loop.
 #
-# A chunk fills only half of the FIFO, so the sender can write the next one while the receiver is still reading. Watch
-# the slices of this run go through, two slots at a time. Beware of one word: in this picture, as in NCCL's source, a
-# *step* is one use of a slot, not one primitive. The number of slots is thus called `NCCL_STEPS`, and is fixed when
-# NCCL is compiled.
+# Watch the slices go through. Each takes two slots, so the counters advance by two FIFO steps at a time.
 
 # %%
 Stepper(fifo_frames(big.trace, 0, 1, limit=30), still=9)
 
 # %% [markdown]
-# > **Paper and NCCL.** The paper describes a loop as at most one buffer's worth, and has no slices. In NCCL a Ring
-# > AllReduce loop is k chunks, which can be far more than the FIFO. Chunks of two slices and four slots are used by Ring
-# > with Simple, for AllReduce, AllGather and ReduceScatter; elsewhere a chunk is one slice in one slot
-# > (`src/include/collectives.h`).
+# > **Paper and NCCL.** The paper describes a loop as at most one FIFO's worth, and has no slices. In NCCL a Ring
+# > AllReduce loop can be far larger. Chunks have two slices in Ring AllReduce, AllGather and ReduceScatter under
+# > Simple; elsewhere a chunk is one slice in one slot (`src/include/collectives.h`).
 #
-# All these sizes are decided before any data moves, in a **plan**, so we can ask for plans without running them. What
-# happens to the number of loops under LL, the low-latency protocol with its small slots? And what happens to the
-# chunks at the far end of a 21 MiB buffer, which the loops do not divide evenly?
+# These sizes are decided in a **plan**, before any data moves. Slide to the far end of a 21 MiB buffer, which the loops
+# do not divide evenly. What happens to the chunks? And what happens to the loops under LL, with its small slots?
 
 
 # %%
@@ -335,20 +338,52 @@ explore(
     ranks=Slider([2, 3, 4, 8], 4, label="Ranks"),
     channels=Slider([1, 2, 4, 8], 2, label="Channels"),
     proto=Choice(["Simple", "LL128", "LL"], label="Protocol"),
-    percent=Slider(range(101), 95, label="Element", show="{} % along".format),
+    percent=Slider(range(101), 10, label="Element", show="{} % along".format),
 )
 
 # %% [markdown]
-# A short last loop is cut afresh into k smaller chunks, so that every rank still has something to do. Under LL, a chunk
-# is one slot, half of which is flags, and the loops multiply.
+# A short last loop is cut afresh into k smaller chunks, so that every rank still has work. A slice reserves its two
+# slots however short it is, even if empty. Under LL a chunk is one small slot, and the loops multiply.
 #
-# > **Paper and NCCL.** The paper's Table IV gives LL 16 KiB of data per slot. NCCL has 32 KiB (`src/init.cc`). Also,
-# > the contiguous parts that the paper describes are those of later releases, such as the 2.28.9 that we follow. In the
-# > 2.19.1 that it studies, the channels' chunks interleave (`src/device/all_reduce.h`).
+# > **Paper and NCCL.** The paper gives each channel one unbroken part, as NCCL 2.28.9 and our simulator do. In 2.19.1,
+# > which it studies, the channels' chunks interleave (`src/device/all_reduce.h`).
 #
-# What does all this cutting cost? From chapter 02, each rank of a ring sends 2(k−1)/k of the N bytes, at bandwidth B,
-# and every message costs a further α. Our ideal cluster counts a chunk as one message, and each loop sends
-# 2(k−1) of them, so
+# ### Exercise 5: An element's address
+#
+# Do the zoom's job yourself. A Ring AllReduce on k ranks has `count` values of type `float32`. Return
+# `(channel, loop, chunk)` for element `index`, counting loops within the part and chunks within the loop.
+#
+# - Each part has `part_length` elements, but the last ends where the buffer ends.
+# - Each loop has k chunks of `chunk_length` elements, a multiple of 4, but a part's last loop ends where the part ends.
+# - A short loop is cut afresh. Its chunk length is its own length divided by k, rounded up to a multiple of 4
+#   elements, because GPU threads like to move 16 bytes at a time. Its final chunks may be short or empty.
+#
+# About six lines.
+
+
+# %%
+def locate_element(index, count, part_length, chunk_length, k):
+    ### BEGIN SOLUTION
+    channel, in_part = divmod(index, part_length)
+    loop, in_loop = divmod(in_part, k * chunk_length)
+    this_part = min(part_length, count - channel * part_length)
+    this_loop = min(k * chunk_length, this_part - loop * k * chunk_length)
+    this_chunk = 4 * -(-this_loop // (4 * k))  # -(-a // b) divides and rounds up
+    return channel, loop, in_loop // this_chunk
+    ### END SOLUTION
+
+
+check("locate_element", locate_element)
+
+# %%
+show_source(Plan.loops, Loop.chunk)
+
+# %% [markdown]
+# ## What does the cutting cost?
+#
+# From chapter 02, each rank of a ring sends 2(k−1)/k of the N bytes, at bandwidth B, and every message costs a further
+# α. Real NCCL synchronises for every slice; our ideal cluster simplifies, and charges α once for each chunk. A loop
+# sends 2(k−1) chunks, so
 #
 # $$T = 2(k-1)\left(\alpha \cdot \text{loops} + \frac{N}{kB}\right).$$
 #
@@ -369,15 +404,13 @@ def draw_cost(alpha):
 explore(draw_cost, alpha=Slider([0.1, 0.5, 1, 2, 5], 2, label="Cost per message α", show=format_time))
 
 # %% [markdown]
-# A small FIFO sends the same bytes in more messages, and pays α for each. Once a single loop covers the buffer, a
-# larger FIFO gains nothing. It does cost memory, on every connection of every channel.
+# A small FIFO sends the same bytes in more chunks, and pays α for each. Once a single loop covers the buffer, a larger
+# FIFO only costs memory, on every connection of every channel.
 #
-# ## What is an element?
+# ## What does a plan count?
 #
-# Plans count in *elements*, and the word is slippery.
-#
-# > **Predict.** Each rank passes 1,000 `float32` values, once to AllReduce and once to Broadcast. How many elements
-# > does each plan count?
+# > **Predict.** Each rank passes 1,000 `float32` values, once to AllReduce and once to Broadcast. How many
+# > *elements* does each plan count?
 
 # %%
 calls = [plan_for(name, 1000).call for name in ("all_reduce", "reduce", "broadcast", "all_gather")]
@@ -395,11 +428,9 @@ Table(
 #
 # ## Who does the work?
 #
-# Recall from [chapter 01](01_wires.ipynb) that a kernel is launched as **blocks** of threads (no relation to
-# AllGather's blocks), that each block runs on one of the GPU's processors, an SM, and that its threads move in
-# **warps** of 32. NCCL launches one block for each channel that has work.
+# NCCL launches one block for each channel that has work. Its threads move in **warps** of 32.
 #
-# > **Predict.** A communicator has 8 channels. How many blocks does an AllReduce of 4 KiB launch?
+# > **Predict.** Eight channels are available. How many blocks does an AllReduce of 4 KiB launch?
 
 # %%
 sizes = [4 * KiB, 16 * KiB, 64 * KiB, 128 * KiB, 32 * MiB]
@@ -411,79 +442,36 @@ Table(
 )
 
 # %% [markdown]
-# Just one. Under Simple, NCCL wants 64 bytes of work for each thread, and it gives up first channels and then threads
-# to get there. The odd-looking 544 is 512 threads that move data, and one more warp that announces each slice to the
-# receiver. A launched block always has between 128 and 640 threads, even if fewer of them work.
+# Every block takes an SM from your model, and a small call has too little work to share out. Under Simple, NCCL wants
+# 64 bytes for each thread, and gives up first channels and then threads to get there. So 4 KiB gets one block. A full
+# team is 512 threads that move data, plus a warp that announces each slice: 544.
 #
-# When a block starts, warp 0 fetches the description of the communicator and warp 1 that of the channel. After that,
-# the working warps all run the same primitive on different addresses of the slice. So three kinds of parallelism are
-# at work together: channels on different SMs, slots at different stages, and warps within a block.
+# Three kinds of parallelism are now at work: channels on different SMs, slots at different stages, and warps running
+# the same primitive on different addresses.
 #
-# ### Exercise 5: Which channel is mine?
+# <details><summary>How does a block find its channel?</summary>
 #
-# Blocks are numbered 0, 1, 2 and so on, but the channels with work need not be. The kernel is therefore given a 64-bit
-# number, `channelMask`, in which bit c is set if channel c has work. Block 0 takes the lowest set bit, block 1 the
-# next, and so on: with the mask `0b101100`, the three blocks serve channels 2, 3 and 5. Return the channel of a given
-# block. One or two lines.
-
-
-# %%
-def channel_of_block(mask, block):
-    ### BEGIN SOLUTION
-    return [channel for channel in range(64) if mask >> channel & 1][block]
-    ### END SOLUTION
-
-
-check("channel_of_block", channel_of_block)
-
-# %% [markdown]
-# ### Exercise 6: An element's address
+# A lone collective uses channels 0, 1, 2 and so on, but a send or receive picks channels according to its partner,
+# which can leave gaps. So the kernel is given `channelMask`, in which bit c is set if channel c has work. Block 0 takes
+# the lowest set bit, block 1 the next: with `0b101100`, three blocks serve channels 2, 3 and 5. Warps 0 and 1 then load
+# the descriptions of the job and the channel. A block has 128 to 640 threads, even if fewer work.
+# </details>
 #
-# Now do the zoom's job yourself. A Ring AllReduce on k ranks has `count` values of type `float32`. Return
-# `(channel, loop, chunk)` for element `index`, counting loops within the part and chunks within the loop.
+# <details><summary>Which other algorithms are there?</summary>
 #
-# - Each part has `part_count` elements, but the last ends where the buffer ends.
-# - Each loop has k chunks of `chunk_count` elements, a multiple of 4, but a part's last loop ends where the part ends.
-# - A short loop is cut afresh. Its chunk length is its own length divided by k, rounded up to a multiple of 4
-#   elements, because GPU threads like to move 16 bytes at a time. Its final chunks may be short or empty.
-#
-# About six lines.
-
-
-# %%
-def locate_element(index, count, part_count, chunk_count, k):
-    ### BEGIN SOLUTION
-    channel, in_part = divmod(index, part_count)
-    loop, in_loop = divmod(in_part, k * chunk_count)
-    part_length = min(part_count, count - channel * part_count)
-    loop_length = min(k * chunk_count, part_length - loop * k * chunk_count)
-    chunk_length = 4 * -(-loop_length // (4 * k))  # -(-a // b) divides and rounds up
-    return channel, loop, in_loop // chunk_length
-    ### END SOLUTION
-
-
-check("locate_element", locate_element)
-
-# %%
-show_source(Plan.loops, Loop.chunk)
-
-# %% [markdown]
-# ## What is written in this language?
-#
-# The ring is one of several algorithms, and not every algorithm offers every collective. This is the paper's Table III,
-# for NCCL 2.19. "All" means Simple, LL and LL128.
+# This is the paper's Table III, for NCCL 2.19. "All" means all three protocols.
 #
 # | Algorithm | AllReduce | Broadcast, Reduce | ReduceScatter, AllGather |
 # |---|---|---|---|
 # | Ring | all | all | all |
 # | Tree | all | – | – |
-# | CollNet Direct, CollNet Chain (a network switch adds) | Simple | – | – |
-# | NVLS (the NVSwitch between a node's GPUs adds) | Simple | – | Simple |
-# | NVLS Tree (NVLS inside nodes, a tree between them) | Simple | – | – |
+# | CollNet Direct and Chain (a network switch adds) | Simple | – | – |
+# | NVLS (NVLink SHARP: a node's NVSwitch adds) | Simple | – | Simple |
+# | NVLS Tree (the same, with a tree between nodes) | Simple | – | – |
 #
-# By 2.28.9, CollNet Direct and a newcomer called PAT also serve ReduceScatter and AllGather. Only Ring does everything,
-# which is why we build it next. The primitives suit it well, for they are made for a few fixed neighbours. They are a
-# poor fit for all-to-all, where everyone talks to everyone.
+# By 2.28.9, CollNet Direct and PAT (Parallel Aggregated Trees) also serve the last column. The primitives are made for
+# a few fixed neighbours, and suit all-to-all poorly.
+# </details>
 #
 # ## Recap
 #
@@ -499,12 +487,12 @@ show_source(Plan.loops, Loop.chunk)
 #
 # <details><summary>How do channel, chunk, slice and step fit together?</summary>
 #
-# A channel works through its part chunk by chunk, a primitive for each, and announces each chunk slice by slice. In
-# NCCL's source a "step" is one slot: Ring with Simple uses two for a slice and four for a chunk.
+# A channel moves its part chunk by chunk, and announces each chunk slice by slice. Ring with Simple takes two FIFO
+# steps for a slice and four for a chunk.
 # ([NCCL issue 1097](https://github.com/NVIDIA/nccl/issues/1097))
 # </details>
 #
-# <details><summary>With NCCL_BUFFSIZE at 4 MiB, is my tensor reduced 4 MiB at a time?</summary>
+# <details><summary>With NCCL_BUFFSIZE at 4 MiB, is my buffer reduced 4 MiB at a time?</summary>
 #
 # No, that is the size of a FIFO. One loop covers a 2 MiB chunk for every rank.
 # ([NCCL issue 391](https://github.com/NVIDIA/nccl/issues/391))
@@ -512,7 +500,7 @@ show_source(Plan.loops, Loop.chunk)
 #
 # <details><summary>Can I get more slots by setting NCCL_STEPS?</summary>
 #
-# No. The 8 is fixed when NCCL is compiled; at run time you can change only the size of the slots.
+# No. That is NCCL's name for the 8, which is fixed when it is compiled. At run time you can change only the size of the slots.
 # ([NCCL issue 994](https://github.com/NVIDIA/nccl/issues/994))
 # </details>
 #

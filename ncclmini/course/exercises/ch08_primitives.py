@@ -1,25 +1,46 @@
-"""Exercises of chapter 08: primitives, algorithms for two ranks, slots, blocks and cuts."""
+"""Exercises of chapter 08: primitives, algorithms for two ranks, slots and cuts."""
 
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ncclmini.api import Run, run
-from ncclmini.course.compare import show
-from ncclmini.course.exercise import Exercise, NotYet, trying
-from ncclmini.course.judges import parts, same_as, value
+from ncclmini.course.compare import difference, show
+from ncclmini.course.exercise import Exercise, Judge, NotYet, trying
+from ncclmini.course.judges import parts, value
 from ncclmini.course.schedules import PACKAGE_ALGORITHMS, runs_as
 from ncclmini.hardware.cluster import Cluster
 from ncclmini.planning.call import Call
 from ncclmini.planning.chunks import SLOTS, Slotting
 from ncclmini.planning.plan import Part, Plan
-from ncclmini.primitives import Algorithm
+from ncclmini.primitives import Algorithm, Rank
 from ncclmini.units import KiB
-from ncclmini.viz.zoom import cuts
+from ncclmini.viz.zoom import Cut, cuts
 
 TITLE = "Primitives, loops and slots"
 
 _SPELLING = "Join the actions with underscores, in the order recv, reduce, copy, send."
+_PRIMITIVES = (
+    "send, copy_send, recv, recv_copy_send, recv_reduce_send, recv_reduce_copy and recv_reduce_copy_send"
+)
+
+
+def _naming_the_primitives(judge: Judge) -> Judge:
+    """The grammar suggests names that do not exist, and those deserve more than an AttributeError."""
+
+    def helpful(algorithm: Algorithm) -> str:
+        try:
+            return judge(algorithm)
+        except AttributeError as error:
+            if not isinstance(error.obj, Rank) or not re.match("recv|reduce|copy|send", error.name or ""):
+                raise
+            advice = " Plain recv already stores what it gets." if error.name == "recv_copy" else ""
+            raise NotYet(
+                f"there is no primitive called {error.name}.{advice}\nThe seven are {_PRIMITIVES}."
+            ) from None
+
+    return helpful
 
 
 def _judge_shared_work(algorithm: Algorithm) -> str:
@@ -59,8 +80,9 @@ def _judge_search(find: Any) -> str:
             right = _slot_that_carried(result, wanted)
             if got is None and right is not None:
                 raise NotYet(
-                    f"with {case} you found nothing, but a slot did hold it. Slots are reused, so look at "
-                    "every moment of every FIFO, and read the bytes as float32."
+                    f"with {case} you found nothing, but it passed through the FIFO from rank {right[0]} "
+                    f"to rank {(right[0] + 1) % k}.\nDo you search that FIFO? Slots are reused, so look at "
+                    "all 8 at every moment, and read the bytes as float32."
                 )
             if got is not None and not np.array_equal(np.array(got, object), np.array(right, object)):
                 expected = "None: no slot ever held it" if right is None else f"(sender, slot) = {right}"
@@ -73,34 +95,74 @@ def _judge_search(find: Any) -> str:
     )
 
 
-def _channel_of_block(mask: int, block: int) -> int:
-    for _ in range(block):
-        mask &= mask - 1  # clears the lowest set bit
-    return (mask & -mask).bit_length() - 1
+class _Case(NamedTuple):
+    """The arguments of locate_element, which calls the first two index and count."""
+
+    element: int
+    elements: int
+    part_length: int
+    chunk_length: int
+    k: int
 
 
-def _counting_from_the_left(mask: int, block: int) -> int:
-    return [place for place, digit in enumerate(f"{mask:b}") if digit == "1"][block]
+_ADDRESS_CASES = [
+    _Case(5, 16, 16, 4, 2),
+    _Case(13, 16, 16, 4, 2),
+    _Case(45, 64, 32, 4, 2),
+    _Case(43, 48, 48, 8, 3),
+    _Case(37, 40, 40, 16, 2),
+    _Case(70, 80, 40, 16, 2),
+    _Case(77, 80, 40, 16, 2),
+    _Case(57, 60, 48, 16, 3),
+    _Case(7, 14, 14, 16, 3),
+    _Case(8, 13, 13, 16, 3),
+    _Case(24, 25, 25, 16, 5),
+    _Case(9_000_000, 10_000_000, 5_001_216, 524_288, 4),
+    _Case(9_999_999, 10_000_000, 5_001_216, 524_288, 4),
+]
 
 
-def _locate(index: int, count: int, part_count: int, chunk_count: int, k: int) -> tuple[int, ...]:
-    """Asks the simulator's own cutting code, given a plan with these lengths."""
+def _cuts_of(case: _Case) -> list[Cut]:
+    """Asks the simulator's own cutting code for the part, loop and chunk, given a plan with these lengths."""
     shares = tuple(
-        Part(channel, start, min(part_count, count - start), chunk_count)
-        for channel, start in enumerate(range(0, count, part_count))
+        Part(channel, start, min(case.part_length, case.elements - start), case.chunk_length)
+        for channel, start in enumerate(range(0, case.elements, case.part_length))
     )
-    call = Call("all_reduce", count, "float32", k, "sum")
+    call = Call("all_reduce", case.elements, "float32", case.k, "sum")
     plan = Plan(call, "Ring", Slotting("Simple", 512 * KiB), 544, len(shares), shares)
-    return tuple(cut.chosen for cut in cuts(plan, index)[:3])
+    return cuts(plan, case.element)[:3]
 
 
-def _with_full_chunks(index: int, count: int, part_count: int, chunk_count: int, k: int) -> tuple[int, ...]:
-    loop, offset = divmod(index % part_count, k * chunk_count)
-    return index // part_count, loop, offset // chunk_count
+def _how_it_is_cut(case: _Case, part: Cut, loop: Cut, chunk: Cut) -> str:
+    lengths = show([len(piece) for piece in chunk.pieces])
+    lines = [
+        f"The element's part has {len(part.piece)} elements and its loop has {len(loop.piece)}, "
+        f"in chunks of {lengths}."
+    ]
+    if len(part.piece) < case.part_length:
+        lines.append("The last part ends where the buffer ends.")
+    if len(loop.piece) < case.k * case.chunk_length:
+        lines.append(
+            "A short last loop is cut afresh: its length divided by k, rounded up to a multiple of 4."
+        )
+    return "\n".join(lines)
 
 
-def _with_a_full_part(index: int, count: int, part_count: int, chunk_count: int, k: int) -> tuple[int, ...]:
-    return _locate(index, (index // part_count + 1) * part_count, part_count, chunk_count, k)
+def _judge_address(locate: Any) -> str:
+    if not callable(locate):
+        raise NotYet("pass the function itself, without calling it.")
+    for case in _ADDRESS_CASES:
+        arguments = "index={}, count={}, part_length={}, chunk_length={}, k={}".format(*case)
+        with trying(arguments):
+            got = locate(*case)
+        levels = _cuts_of(case)
+        right = tuple(level.chosen for level in levels)
+        if difference(got, right):
+            raise NotYet(
+                f"with {arguments},\n  (channel, loop, chunk) should be {right}, but you returned {show(got)}.\n"
+                + _how_it_is_cut(case, *levels)
+            )
+    return f"right in {len(_ADDRESS_CASES)} cases: full and short loops, short last parts, and 2 to 5 ranks."
 
 
 EXERCISES = [
@@ -140,7 +202,7 @@ EXERCISES = [
     Exercise(
         "pair_all_gather",
         "AllGather for two",
-        runs_as("all_gather", sends=lambda k: 1, steps=lambda k: 2, ranks=(2,)),
+        _naming_the_primitives(runs_as("all_gather", sends=lambda k: 1, steps=lambda k: 2, ranks=(2,))),
         hints=[
             "Your output needs both blocks: your own, and the one that arrives.",
             "One primitive both stores your own block and sends it. Then receive into the other rank's place.",
@@ -151,7 +213,7 @@ EXERCISES = [
     Exercise(
         "pair_all_reduce",
         "Share the additions",
-        _judge_shared_work,
+        _naming_the_primitives(_judge_shared_work),
         hints=[
             "Let each rank be in charge of adding up loop.chunk(me). What does it need from the other?",
             "First send the chunk that you are not in charge of. Last, receive that same chunk, finished.",
@@ -171,55 +233,11 @@ EXERCISES = [
         max_lines=3_000_000,
     ),
     Exercise(
-        "channel_of_block",
-        "Which channel is mine?",
-        same_as(
-            _channel_of_block,
-            [
-                (0b1, 0),
-                (0b111, 2),
-                (0b101, 1),
-                (0b1101, 1),
-                (0b110, 0),
-                (0b101100, 2),
-                (1 << 63 | 1 << 40 | 1, 2),
-            ],
-            slips={
-                _counting_from_the_left: "Bit 0 is the rightmost digit of a binary number.",
-                lambda mask, block: block: "A channel whose bit is 0 gets no block, so skip it.",
-            },
-            tried="masks with and without gaps, up to channel 63",
-        ),
-        hints=["`mask >> channel & 1` is 1 if that channel has work.", "List those channels, then pick one."],
-    ),
-    Exercise(
         "locate_element",
         "An element's address",
-        same_as(
-            _locate,
-            [
-                (5, 16, 16, 4, 2),
-                (13, 16, 16, 4, 2),
-                (45, 64, 32, 4, 2),
-                (43, 48, 48, 8, 3),
-                (37, 40, 40, 16, 2),
-                (70, 80, 40, 16, 2),
-                (77, 80, 40, 16, 2),
-                (57, 60, 48, 16, 3),
-                (7, 14, 14, 16, 3),
-                (8, 13, 13, 16, 3),
-                (24, 25, 25, 16, 5),
-                (9_000_000, 10_000_000, 5_001_216, 524_288, 4),
-                (9_999_999, 10_000_000, 5_001_216, 524_288, 4),
-            ],
-            slips={
-                _with_full_chunks: "This element is in a short last loop, whose chunks are shorter too.",
-                _with_a_full_part: "The last part ends where the buffer ends, so its last loop is shorter.",
-            },
-            tried="full and short loops, short last parts, and 2 to 5 ranks",
-        ),
+        _judge_address,
         hints=[
-            "divmod(index, part_count) gives the channel, and the offset in its part. Do the same for loops.",
+            "divmod(index, part_length) gives the channel, and the offset in its part. Do the same for loops.",
             "How many elements does this loop really have? Both the part and the buffer can end early.",
             "A loop of n elements has chunks of 4 * ceil(n / (4 * k)). That is right for full loops too.",
         ],

@@ -22,6 +22,11 @@ def receives_first(rank, loop):
     rank.copy_send(loop.chunk(rank.position))
 
 
+def invents_recv_copy(rank, loop):
+    rank.copy_send(loop.chunk(rank.position))
+    rank.recv_copy(loop.chunk(rank.position + 1))
+
+
 def both_add_everything(rank, loop):
     rank.send(loop.whole)
     rank.recv_reduce_copy(loop.whole)
@@ -33,9 +38,9 @@ def sends_own_chunk(rank, loop):
     rank.recv(loop.chunk(rank.position + 1))
 
 
-def search(moments=slice(None), report_receiver=False):
+def search(moments=slice(None), report_receiver=False, fifos_left_out=0):
     def find(run, k, value):
-        for sender in range(k):
+        for sender in range(k - fifos_left_out):
             for moment in run.trace.fifo(sender, (sender + 1) % k)[moments]:
                 for slot in range(8):
                     if moment.peek(slot, 4).view(np.float32)[0] == value:
@@ -45,17 +50,17 @@ def search(moments=slice(None), report_receiver=False):
     return find
 
 
-def ignores_short_loops(index, count, part_count, chunk_count, k):
-    channel, offset = divmod(index, part_count)
-    return channel, offset // (k * chunk_count), offset // chunk_count % k
+def ignores_short_loops(index, count, part_length, chunk_length, k):
+    channel, offset = divmod(index, part_length)
+    return channel, offset // (k * chunk_length), offset // chunk_length % k
 
 
 def locating(multiple=4, buffer_ends=True):
-    def locate(index, count, part_count, chunk_count, k):
-        channel, offset = divmod(index, part_count)
-        loop, offset = divmod(offset, k * chunk_count)
-        part = min(part_count, count - channel * part_count) if buffer_ends else part_count
-        length = min(k * chunk_count, part - loop * k * chunk_count)
+    def locate(index, count, part_length, chunk_length, k):
+        channel, offset = divmod(index, part_length)
+        loop, offset = divmod(offset, k * chunk_length)
+        part = min(part_length, count - channel * part_length) if buffer_ends else part_length
+        length = min(k * chunk_length, part - loop * k * chunk_length)
         return channel, loop, offset // (multiple * -(-length // (multiple * k)))
 
     return locate
@@ -66,7 +71,11 @@ MISTAKES = {
         (NAMES | {"share": "send"}, "own output"),
         (NAMES | {"contribute": "recv_reduce_copy_send"}, "keeps nothing"),
     ],
-    "pair_all_gather": [(forgets_own_block, "stores block 0"), (receives_first, "stuck")],
+    "pair_all_gather": [
+        (forgets_own_block, "stores block 0"),
+        (receives_first, "stuck"),
+        (invents_recv_copy, "Plain recv already stores"),
+    ],
     "pair_all_reduce": [
         (both_add_everything, "adds up 16 of the 16"),
         (sends_own_chunk, "belongs elsewhere"),
@@ -74,15 +83,12 @@ MISTAKES = {
     ],
     "find_in_slots": [
         (search(moments=slice(-1, None)), "Slots are reused"),
+        (search(fifos_left_out=1), "from rank 2 to rank 0"),
         (search(report_receiver=True), "(sender, slot)"),
-    ],
-    "channel_of_block": [
-        (lambda mask, block: block, "skip it"),
-        (lambda mask, block: [i for i, digit in enumerate(f"{mask:b}") if digit == "1"][block], "rightmost"),
     ],
     "locate_element": [
         (ignores_short_loops, "short last loop"),
-        (locating(buffer_ends=False), "wrong for locate(57"),
-        (locating(multiple=1), "wrong for locate(7, 14"),
+        (locating(buffer_ends=False), "The last part ends where the buffer ends"),
+        (locating(multiple=1), "its loop has 14, in chunks of [8, 6, 0]"),
     ],
 }
