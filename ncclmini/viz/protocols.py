@@ -5,10 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from ncclmini.analysis.measurements import Sweep
+from ncclmini.planning.chunks import SLOTS
 from ncclmini.units import KiB, MiB, format_size, format_time
 from ncclmini.viz.axis import Axis
 from ncclmini.viz.chart import Curve, line_chart
-from ncclmini.viz.palette import ALERT, CARD, INK, MUTED, PROTOCOL_COLOURS, rank_colour
+from ncclmini.viz.palette import ALERT, CARD, INK, MUTED, PROTOCOL_COLOURS, rank_colour, tint
 from ncclmini.viz.svg import Canvas, Picture
 
 Timing = Callable[[str, int], float]  # from a protocol and a size in bytes to µs
@@ -60,6 +61,28 @@ def _message(
     canvas.text(left + along * _GAP, y, label, anchor="middle", fill=colour, bold=True)
 
 
+def fifo_homes() -> Picture:
+    """Whose memory holds the slots and each counter, and who writes them."""
+    canvas = Canvas(740, 220)
+    for rank, (left, width, role) in enumerate(((20, 190, "Sender"), (400, 320, "Receiver"))):
+        canvas.rect(left, 16, width, 188, fill=tint(rank_colour(rank), 0.12), stroke=rank_colour(rank))
+        canvas.text(left + 16, 38, f"{role}'s memory", size=14, bold=True)
+    for slot in range(SLOTS):
+        canvas.rect(416 + 36 * slot, 62, 32, 32, fill=CARD, stroke=INK, label=str(slot))
+    canvas.rect(416, 108, 68, 32, fill=CARD, stroke=INK, label="tail")
+    canvas.text(494, 124, "polled by the receiver", fill=MUTED)
+    canvas.rect(126, 154, 68, 32, fill=CARD, stroke=INK, label="head")
+    canvas.text(116, 162, "polled by\nthe sender", anchor="end", fill=MUTED)
+    stores = ((78, 210, 414, "1. data, into a slot"), (124, 210, 414, "2. fence, then a new tail"))
+    for y, start, tip, label in (*stores, (170, 400, 196, "3. read, then a new head")):
+        canvas.arrow(start, y, tip, y, thickness=2)
+        canvas.text(305, y - 14, label, anchor="middle")
+    return canvas.picture(
+        "The eight slots and the tail are in the receiver's memory, and the sender writes them. "
+        "The head is in the sender's memory, and the receiver writes it."
+    )
+
+
 def protocol_race(formula: Timing, simulated: Timing) -> Picture:
     """Each protocol's time as a multiple of Simple's: lines from `formula`, and dots from `simulated`."""
     fine = [round(2 ** (quarter / 4)) for quarter in range(4 * 6, 4 * 22 + 1)]
@@ -86,21 +109,20 @@ def protocol_race(formula: Timing, simulated: Timing) -> Picture:
 
 
 def estimates_beside(measured: Sweep, estimate: Timing) -> Picture:
-    """A sweep that was forced to Simple, with an estimate for every protocol."""
+    """A sweep forced to Simple, and each protocol's estimate, all as multiples of Simple's estimate."""
     sizes = [int(size) for size in np.geomspace(measured.sizes[0], measured.sizes[-1], 80)]
-    curves = [
-        Curve(f"{name}, estimate", sizes, [estimate(name, size) for size in sizes], "formula", colour)
-        for name, colour in PROTOCOL_COLOURS.items()
-    ]
-    curves += [
-        Curve("Simple, measured", measured.sizes, measured.times_us, "measured", PROTOCOL_COLOURS["Simple"])
-    ]
+    curves = []
+    for name, colour in PROTOCOL_COLOURS.items():
+        line = [estimate(name, size) / estimate("Simple", size) for size in sizes]
+        curves.append(Curve(f"{name}, estimate", sizes, line, "formula", colour))
+    ratios = measured.times_us / [estimate("Simple", int(size)) for size in measured.sizes]
+    curves.append(Curve("Simple, measured", measured.sizes, ratios, "measured", PROTOCOL_COLOURS["Simple"]))
     smallest = int(measured.sizes[0])
     estimates = ", ".join(f"{name} {format_time(estimate(name, smallest))}" for name in PROTOCOL_COLOURS)
     return line_chart(
         curves,
         x=Axis("Buffer size", "bytes", log=True),
-        y=Axis("Time", "µs", log=True),
+        y=Axis("Time ÷ Simple's estimate", "", limits=(0, max(2.1, 1.05 * ratios.max()))),
         title=measured.description,
         alt=f"At {format_size(smallest)} Simple was measured at {format_time(measured.times_us[0])}. "
         f"The estimates there are: {estimates}.",

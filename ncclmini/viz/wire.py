@@ -10,7 +10,8 @@ from ncclmini.units import format_time
 from ncclmini.viz.palette import ALERT, CARD, FAINT, INK, MUTED, PROTOCOL_COLOURS, tint
 from ncclmini.viz.svg import Canvas, Picture
 
-_COLUMNS, _CELL, _ROW, _LEFT, _TOP = 16, 38, 32, 74, 72
+_COLUMNS, _CELL, _ROW, _LEFT, _TOP = 16, 40, 42, 70, 72
+_BOX, _BRACKET = 36, 28  # the height of a cell, and of the band above a line that names it
 _LINE_CELLS = {"LL": 4, "LL128": 32}
 
 
@@ -35,8 +36,8 @@ def wire_view(
     memory = moment.peek(slot, size, protocol)
     state, step, _ = latest
     fresh, stale = _arrivals(memory, latest, moment._slot_sizes[protocol])
-    rows = -(-fresh.size // _COLUMNS)
-    canvas = Canvas(_LEFT + _COLUMNS * _CELL + 62, _TOP + rows * _ROW + 44 + 28 * bool(note))
+    bottom = _corner(fresh.size - 1, protocol)[1] + _ROW
+    canvas = Canvas(_LEFT + _COLUMNS * _CELL + 20, bottom + 60 + 28 * bool(note))
     title = f"{protocol}, slot {slot} at {format_time(moment.time_us)}: {state}"
     awaited = "a new tail" if protocol == "Simple" else f"the flag {(step or 0) + 1}"
     subtitle = (
@@ -47,15 +48,34 @@ def wire_view(
     for cell in range(fresh.size):
         _cell(canvas, memory, cell, protocol, bool(fresh[cell]))
     split = _torn_lines(fresh, stale, protocol)
-    for row in range(rows):
-        y = _TOP + row * _ROW + 13
-        canvas.text(_LEFT - 8, y, f"{64 * row} B", anchor="end", size=12, fill=MUTED)
-        if any(row * _COLUMNS in line or line.start // _COLUMNS == row for line in split):
-            canvas.text(_LEFT + _COLUMNS * _CELL + 6, y, "torn", bold=True, fill=ALERT)
-    _legend(canvas, protocol, _TOP + rows * _ROW + 8)
+    for cell in range(0, fresh.size, _COLUMNS):
+        y = _corner(cell, protocol)[1] + _BOX / 2
+        canvas.text(_LEFT - 8, y, f"{4 * cell} B", anchor="end", size=12, fill=MUTED)
+    if length := _LINE_CELLS.get(protocol):
+        for line, cell in enumerate(range(0, fresh.size, length)):
+            _bracket(canvas, line, protocol, any(cell in cells for cells in split))
+    _legend(canvas, protocol, bottom + 12)
     canvas.text(20, canvas.height - 20, note, size=14, bold=True)
     counts = f"{4 * fresh.sum()} of the first {memory.size} bytes are fresh. Torn lines: {len(split)}."
     return canvas.picture(f"{title}. {subtitle} {counts} {note}".strip())
+
+
+def _corner(cell: int, protocol: str) -> tuple[int, int]:
+    """The top left of a cell. Every row that starts a line has room above it for a bracket."""
+    row, column = divmod(cell, _COLUMNS)
+    brackets = cell // max(_LINE_CELLS[protocol], _COLUMNS) + 1 if protocol in _LINE_CELLS else 0
+    return _LEFT + column * _CELL, _TOP + row * _ROW + brackets * _BRACKET
+
+
+def _bracket(canvas: Canvas, line: int, protocol: str, is_torn: bool) -> None:
+    length = _LINE_CELLS[protocol]
+    left, top = _corner(line * length, protocol)
+    right, colour = left + min(length, _COLUMNS) * _CELL - 3, ALERT if is_torn else MUTED
+    canvas.path(
+        [(left + 2, top - 3), (left + 2, top - 8), (right - 2, top - 8), (right - 2, top - 3)], stroke=colour
+    )
+    label = f"line {line}" + " (both rows)" * (length > _COLUMNS) + ": torn" * is_torn
+    canvas.text((left + right) / 2, top - 18, label, anchor="middle", size=12, fill=colour, bold=is_torn)
 
 
 def _arrivals(memory: Bytes, slot: Slot, slot_size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -90,24 +110,30 @@ def _cell(canvas: Canvas, memory: Bytes, cell: int, protocol: str, fresh: bool) 
         return  # the second half of a flag
     flag_bytes = 4 * (protocol == "LL" and cell % 2) + 8 * (protocol == "LL128" and cell % 32 == 30)
     raw = memory[4 * cell : 4 * cell + (flag_bytes or 4)]
-    label = f"f{int.from_bytes(raw.tobytes(), 'little')}" if flag_bytes else f"{raw.view(np.float32)[0]:.3g}"
-    x, y = _LEFT + cell % _COLUMNS * _CELL, _TOP + cell // _COLUMNS * _ROW
+    label = str(int.from_bytes(raw.tobytes(), "little")) if flag_bytes else f"{raw.view(np.float32)[0]:.3g}"
+    x, y = _corner(cell, protocol)
     _box(canvas, x, y, raw.size // 4, protocol, bool(flag_bytes), fresh, label if len(label) < 6 else "…")
 
 
 def _box(
     canvas: Canvas, x: float, y: float, cells: int, protocol: str, flag: bool, fresh: bool, label: str = ""
 ) -> None:
-    fill = tint(PROTOCOL_COLOURS[protocol], 1 if flag else 0.3) if fresh else FAINT if flag else CARD
+    fill = tint(PROTOCOL_COLOURS[protocol], 0.55 if flag else 0.2) if fresh else FAINT if flag else CARD
     canvas.rect(
-        x, y, cells * _CELL - 3, 26, fill=fill, stroke=INK if flag else MUTED, radius=12 if flag else 2,
-        dashed=not fresh, label=label, size=12,
+        x, y, cells * _CELL - 3, _BOX, fill=fill, stroke=INK if flag else MUTED, radius=9 if flag else 2,
+        dashed=not fresh, label="" if flag else label, size=12,
     )  # fmt: skip
+    if flag and label:
+        middle = x + (cells * _CELL - 3) / 2
+        canvas.text(middle, y + 11, "flag", anchor="middle", size=12)
+        canvas.text(middle, y + 26, label, anchor="middle", size=12, bold=True)
 
 
 def _legend(canvas: Canvas, protocol: str, y: float) -> None:
     kinds = [(flag, fresh) for flag in (False, True)[: 1 + (protocol != "Simple")] for fresh in (True, False)]
     for index, (flag, fresh) in enumerate(kinds):
         x = _LEFT + 4 * _CELL * index
-        _box(canvas, x, y, 1, protocol, flag, fresh, "f" * flag)
-        canvas.text(x + _CELL + 4, y + 13, f"{'fresh' if fresh else 'stale'} {'flag' if flag else 'data'}")
+        _box(canvas, x, y, 1, protocol, flag, fresh)
+        canvas.text(
+            x + _CELL + 4, y + _BOX / 2, f"{'fresh' if fresh else 'stale'} {'flag' if flag else 'data'}"
+        )

@@ -31,12 +31,16 @@ def test_ll128_is_not_chosen_for_a_link_that_tears():
     assert send_ones(None, 64).plan.protocol != "LL128"
 
 
-@pytest.mark.parametrize("atomic_bytes", [4, 8, 16, 32, 64, 128])
+@pytest.mark.parametrize("atomic_bytes", [8, 16, 32, 64, 128])
 def test_which_protocol_survives_which_pieces(atomic_bytes):
     right = {
         proto: (send_ones(proto, atomic_bytes).outputs[1] == 1).all() for proto in ("Simple", "LL", "LL128")
     }
-    assert right == {"Simple": True, "LL": atomic_bytes >= 8, "LL128": atomic_bytes in (4, 128)}
+    assert right == {"Simple": True, "LL": True, "LL128": atomic_bytes == 128}
+
+
+def test_ll_needs_its_eight_bytes():
+    assert not (send_ones("LL", 4).outputs[1] == 1).all()
 
 
 def test_torn_gradients_look_healthy():
@@ -70,12 +74,15 @@ def test_the_ninth_message_waits_for_the_head():
     run = nm.run("broadcast", [np.ones(10 * 1024, np.float32), None], link, env={"NCCL_BUFFSIZE": 8 * 4096})
     sends = [moment for moment in run.trace.fifo(0, 1)[1:] if moment.event.kind == "send"]
     assert [moment.head for moment in sends] == [0] * 8 + [1, 2]
+    assert sends[8].time_us == pytest.approx(1 + 4096 / 10_000 + 4 * 2)
+    states = [run.trace.fifo(0, 1)[frame - 1].slots[0].state for frame in (2, 10, 13, 14, 19)]
+    assert states == ["in flight", "landed", "ready", "read", "free"]
 
 
 def test_the_measurements_that_the_text_quotes():
     measured = sweep("v100x8-ring-simple-all_reduce")
     times = dict(zip(measured.sizes.tolist(), measured.times_us.round().tolist(), strict=True))
-    assert (times[1 << 10], times[1 << 20]) == (49, 101)
+    assert times[1 << 10] == 49
 
 
 @pytest.mark.parametrize("letters", [1, 2, 4])

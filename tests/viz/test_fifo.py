@@ -72,7 +72,11 @@ def test_data_that_lands_after_it_was_read_is_called_late():
 
 @pytest.mark.parametrize(
     ("proto", "cells"),
-    [("Simple", ["1", "2", "3", "4"]), ("LL", ["1", "f1", "2", "f1"]), ("LL128", ["28", "29", "30", "f1"])],
+    [
+        ("Simple", ["1", "2", "3", "4"]),
+        ("LL", ["1", "flag 1", "2", "flag 1"]),
+        ("LL128", ["28", "29", "30", "flag 1"]),
+    ],
 )
 def test_cells_follow_the_wire_format(proto, cells):
     assert " ".join(cells) in " ".join(texts(wire_view(after(broadcast(proto), "land"))))
@@ -91,6 +95,16 @@ def test_a_stale_zero_is_stale_even_where_a_zero_is_due(kind):
 def test_lines_are_whole_once_landed_and_ll_lines_fit_in_a_piece():
     assert "Torn lines: 0." in wire_view(after(broadcast("LL128", atomic_bytes=64), "land")).alt
     assert "Torn lines: 0." in wire_view(after(broadcast("LL", atomic_bytes=64), "tear")).alt
+
+
+def test_each_line_is_named_once():
+    def names(proto):
+        picture = wire_view(after(broadcast(proto, atomic_bytes=64), "tear"))
+        return [text for text in texts(picture) if text and text.startswith("line")]
+
+    assert names("LL128") == ["line 0 (both rows): torn"]
+    assert names("LL") == [f"line {line}" for line in range(8)]
+    assert names("Simple") == []
 
 
 def test_a_note_stays_text():

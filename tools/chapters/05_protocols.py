@@ -1,10 +1,9 @@
 # %% [markdown]
 # # 05 · Protocols
 #
-# GPU 0 has just written a piece of your gradient into the memory of GPU 1. No bell rings. The bytes at some
-# address used to be one thing and are now another, and either could be a perfectly good gradient. How does GPU 1
-# know when to start adding? If it waits too long, you lose time at every hop of every collective. If it starts too
-# early, you train on rubbish.
+# GPU 0 has just written a piece of your gradient into the memory of GPU 1. No bell rings, and the old bytes
+# looked just as much like a gradient as the new ones. How does GPU 1 know when to start adding? Too late, and you
+# lose time at every hop. Too early, and you train on rubbish.
 #
 # A **protocol** is an agreed answer to that question, and NCCL has three: Simple, LL and LL128.
 #
@@ -27,12 +26,12 @@ import numpy as np
 import ncclmini as nm
 from ncclmini.analysis.formulas import busbw
 from ncclmini.analysis.measurements import sweep
-from ncclmini.course import check, hint  # noqa: F401
+from ncclmini.course import check, hint
 from ncclmini.protocols import fifo, ll, ll128, simple
 from ncclmini.units import MiB, ceil_div, format_time
 from ncclmini.viz.explorer import Choice, Slider, explore
 from ncclmini.viz.fifo import fifo_frames
-from ncclmini.viz.protocols import estimates_beside, fence_diagram, protocol_race
+from ncclmini.viz.protocols import estimates_beside, fence_diagram, fifo_homes, protocol_race
 from ncclmini.viz.source import show_source
 from ncclmini.viz.stepper import Stepper
 from ncclmini.viz.table import Table
@@ -70,12 +69,14 @@ Table(
 )
 
 # %% [markdown]
-# In only two. In the others the receiver reads **stale** data, whatever was at that address before, and has no way
-# to tell.
+# Whenever `ready` overtakes a value, the receiver reads **stale** data, whatever was at that address before, and has
+# no way to tell. That spoils four orders of the six.
 #
 # The cure is a **fence**, an instruction that makes every earlier store visible before any later one. Think of it
-# as waiting to hear that the data has landed. Call the time of one flight across the link L, its **latency**. The
-# data flies out, the news flies back, and only then does `ready` set out: 3L, where the data itself needed L.
+# as waiting to hear that the data has landed. To price it, split chapter 02's α in two: the fixed time for which a
+# message occupies the port, which we still call α, and the **flight time** L across the link (`latency_us` in code).
+# A bare hop costs α + L. With a fence the data flies out, the news flies back, and only then does `ready` set out:
+# α + 3L.
 
 # %%
 fence_diagram()
@@ -100,12 +101,22 @@ check("place_the_fence", program)
 # **slots**, which are used in rotation. Messages are numbered from 0. NCCL calls that number the **step**, and
 # step n goes in slot n mod 8.
 #
-# Two counters keep the ends from treading on each other. The **tail** counts the slots filled. The sender advances
-# it after the fence, so it plays the part of `ready`. The **head** counts the slots read. The receiver advances it,
-# which tells the sender that a slot may be used again.
+# Over NVLink the slots normally lie in the receiver's memory, and two counters keep the ends in order. The **tail**
+# counts the slots filled. The sender advances it after the fence, so it plays the part of `ready`. The **head**
+# counts the slots read, and tells the sender which it may use again.
+
+# %%
+fifo_homes()
+
+# %% [markdown]
+# Each counter has one writer, so a plain store will do. It lives with the GPU that polls it, and so is always one
+# flight out of date. That is harmless: an old count can make you wait, but never go too soon.
 #
-# > **Predict.** We send ten slots' worth of data. How many messages leave before the sender has to stop, and which
-# > counter is it then waiting for?
+# NCCL reads its settings from environment variables. We pass them as `env=`, and `proto=` is short for `NCCL_PROTO`.
+# Here `NCCL_BUFFSIZE` shrinks the FIFO from its usual 4 MiB. Rank 1 has nothing to broadcast, so its input is `None`.
+#
+# > **Predict.** We send ten messages. Each occupies the port for 1.4 µs, and L is 2 µs. When is the ninth allowed into
+# > the FIFO: at about 3, 9 or 13 µs?
 
 # %%
 # With overheads=True, fences and flags cost time.
@@ -115,10 +126,10 @@ run = nm.run("broadcast", [data, None], link, proto="Simple", env={"NCCL_BUFFSIZ
 Stepper(fifo_frames(run.trace, sender=0, receiver=1), still=19)
 
 # %% [markdown]
-# Eight leave at once, and the ninth waits for the head. Step through and follow slot 0. It is *in flight*, then
-# *landed* but useless until the tail passes it, then *ready*, then *read*, and at last *free* when the new head has
-# flown back. Meanwhile the other slots keep the link busy. We shrank the FIFO with `NCCL_BUFFSIZE`; by default it
-# is 4 MiB, in slots of 512 KiB.
+# Eight messages are issued without waiting, and cross the port back to back. The ninth needs slot 0, so follow that
+# slot: *in flight* in frame 2, *landed* in 10, *ready* in 13 when the tail passes it, *read* in 14, and *free* in 19
+# when the head has flown back. That is four flights after the first 1.4 µs, or 9.4 µs. The port is still busy with
+# earlier messages, so the link never stands idle.
 #
 # ### Exercise 2: A FIFO with head and tail
 #
@@ -154,22 +165,17 @@ class SlotFifo:
 
 check("slot_fifo", SlotFifo)
 
-# %% [markdown]
-# In the simulator, as on real GPUs, each end sees the other's counter late. That is harmless: an old head or tail
-# can make you wait, but it can never make you go too soon.
-
 # %%
 show_source(fifo.Connection, simple.poll)
 
 # %% [markdown]
-# > **A common belief.** Head and tail are said to be updated by atomic read-modify-write operations, and the number
-# > of slots to be set by a variable `NCCL_STEPS`. Each counter has one writer, so a plain store is enough
-# > (`src/device/prims_simple.h`), and the 8 is fixed when NCCL is compiled (`src/include/device.h`).
+# > **A common belief.** The number of slots is said to be an environment variable, `NCCL_STEPS`. It is fixed when NCCL
+# > is compiled (`src/include/device.h`).
 #
-# ## LL: a flag beside every word
+# ## LL: a flag in every store
 #
-# For a tiny message the fence is most of the cost. Can we do without it? The trouble was that the data and its
-# announcement were separate stores. But the hardware does promise that an aligned 8-byte store is **atomic**: it
+# For a tiny message the fence is most of the cost. We needed it because the data and its announcement were separate
+# stores. But an 8-byte store, at an address that is a multiple of 8, is **atomic**: it
 # becomes visible all at once or not at all. So put 4 bytes of data and a 4-byte **flag** in the same store. Whoever
 # sees the flag has the data too.
 #
@@ -187,16 +193,16 @@ landings = [moment for moment in run.trace.fifo(0, 1)[1:] if moment.event.kind =
 wire_view(landings[8], slot=0)
 
 # %% [markdown]
-# Here is slot 0 on its second lap. Step 8 has overwritten six values, and the rest are left over from step 0. With a
-# constant flag, the receiver would have accepted the old values before step 8 had even been sent. So the flag is
+# Here is slot 0 on its second lap. Step 8 has overwritten six values, and the rest are left over from step 0. A
+# constant flag would have passed those off as new. So the flag is
 # **step + 1**: it differs on every lap, and the + 1 keeps untouched memory, all zeros, from passing for step 0.
 #
 # ### Exercise 3: Pack and poll LL
 #
-# Work in `uint32` **words** of 4 bytes. `pack` returns a flat `uint32` array of whole lines, with a zero to pad an
+# A **word** is one array element, here a `uint32` of 4 bytes. `pack` returns a flat `uint32` array of whole lines, with a zero to pad an
 # odd message. `poll` gets the whole slot, which is longer than the message. It returns the `count` words of data if
-# all the flags in the message's lines are this step's, and otherwise `None`. About four lines each;
-# `ceil_div(a, b)` divides and rounds up.
+# all the flags in the message's lines are this step's, and otherwise `None`. Flags eventually wrap round, so an
+# old one may be larger. About four lines each; `ceil_div(a, b)` divides and rounds up.
 
 
 # %%
@@ -220,9 +226,6 @@ class LL:
 
 check("ll_protocol", LL)
 
-# %% [markdown]
-# The simulator's version also copes with the day when a 32-bit flag runs out and starts again.
-
 # %%
 show_source(ll.flag, ll.pack, ll.unpack, ll.write)
 
@@ -235,23 +238,20 @@ show_source(ll.flag, ll.pack, ll.unpack, ll.write)
 #
 # LL's price is steep: half of what it sends is flags. But a warp, a group of 32 GPU threads that move in step, can
 # write 128 adjacent bytes in one go, and NVLink delivers them together. **LL128** uses a line of that size: 120 bytes
-# of data, and one 8-byte flag at the end. Here are 60 values in two lines.
+# of data, and one 8-byte flag at the end. Here are 30 values in one line.
 
 # %%
-run = nm.run("broadcast", [np.arange(1, 61, dtype=np.float32), None], link, proto="LL128")
-wire_view(run.trace.fifo(0, 1)[2], size=256)  # moment 0 is the start, 1 the send, and 2 the landing
+run = nm.run("broadcast", [np.arange(1, 31, dtype=np.float32), None], link, proto="LL128")
+wire_view(run.trace.fifo(0, 1)[2])  # moment 0 is the start, 1 the send, and 2 the landing
 
 # %% [markdown]
-# Where are 31 and 32? NCCL shuffles the data so
-# that each thread can load 16 adjacent bytes, and those two values ride four lines further on. A warp always moves
-# 16 lines, so the least that LL128 ever sends is 2,048 bytes, with room for 1,920 of data.
-#
-# Inside a node, the receiver can start on those lines while later ones are on their way. Towards a network card,
-# LL128 behaves more like Simple: the GPU fills a slot, fences, and tells the CPU to send it.
+# A warp writes its lines in batches of 16, so the least that LL128 ever sends is 2,048 bytes, with room for 1,920 of
+# data. Inside a node, the receiver can start on one batch while the next is on its way. Towards a network card, the
+# GPU fills a slot, fences, and tells the CPU to send it, much as in Simple.
 #
 # ### Exercise 4: Pack and poll LL128
 #
-# Leave out the shuffle and the groups of 16. Words are now `uint64`, and a line is 15 words of data, in order, and
+# Leave out the batches. Words are now `uint64`, of 8 bytes, and a line is 15 words of data, in order, and
 # then the flag, step + 1. Pad the last line with zeros. Otherwise the rules are those of exercise 3. About four lines
 # each.
 
@@ -276,6 +276,9 @@ class LL128:
 
 check("ll128_protocol", LL128)
 
+# %% [markdown]
+# The real format also reorders the words within a batch, to suit the threads that load them.
+
 # %%
 show_source(ll128)
 
@@ -285,8 +288,8 @@ show_source(ll128)
 #
 # ## Which is fastest?
 #
-# Send N bytes over a link with bandwidth B, latency L and a cost α for each message. Simple pays for three flights
-# and sends only data. The other two pay for one flight and send their flags as well.
+# Send N bytes over a link with bandwidth B. Simple pays for three flights and sends only data. The other two pay for
+# one flight and send their flags as well.
 #
 # | Protocol | Time for one message |
 # |---|---|
@@ -294,25 +297,8 @@ show_source(ll128)
 # | LL | α + L + 2N/B |
 # | LL128 | α + L + 2048 × ceil(N/1920) / B |
 #
-# ### Exercise 5: Where flags stop paying
-#
-# Suppose that a fraction `share` of a flag protocol's bytes is data: 1/2 for LL, and 15/16 for LL128 if we ignore
-# the rounding. Return the size N, in bytes, at which it takes as long as Simple. `bandwidth` is in GB/s. Some algebra,
-# then one line.
-
-
-# %%
-def crossover(latency_us, bandwidth, share):
-    ### BEGIN SOLUTION
-    return 2 * latency_us * 1000 * bandwidth / (1 / share - 1)
-    ### END SOLUTION
-
-
-check("flag_crossover", crossover)
-
-# %% [markdown]
-# > **Predict.** You move to a link with four times the bandwidth and the same latency. Does Simple take over at a
-# > smaller size or a larger one? Decide, and then move the slider.
+# > **Predict.** On a link with four times the bandwidth and the same L, does Simple take over at a larger size, the
+# > same size or a smaller one? Decide, and then move the slider.
 
 # %%
 # Slots so large that every size below travels as one message.
@@ -338,57 +324,72 @@ def race(latency_us, bandwidth):
 
 explore(
     race,
-    latency_us=Slider([0.25, 0.5, 1, 2, 4], start=1, label="Latency L", show=format_time),
+    latency_us=Slider([0.25, 0.5, 1, 2, 4], start=1, label="Flight time L", show=format_time),
     bandwidth=Slider([2.5, 5, 10, 20, 40, 100], start=10, label="Bandwidth B", show="{} GB/s".format),
 )
 
 # %% [markdown]
-# At a larger one. A fence wastes 2L, time in which the link could have carried 2LB bytes, and flags are the better
-# bargain until they weigh that much. For LL that happens at N = 2LB, and for LL128 at 30LB: 20 kB and 300 kB at the
-# starting settings. Notice also how little LL128 ever loses. At worst it is a fifteenth slower than Simple on a large
-# message, while LL takes twice as long.
+# A faster link makes flags cheaper, while the fence takes as long as ever. So the crossings move to the right.
 #
-# Our model counts only flights and bytes, so it makes LL and LL128 nearly equal on tiny messages. NCCL's own model
-# gives LL a clearer lead.
+# ### Exercise 5: Where flags stop paying
+#
+# Suppose that a fraction `share` of a flag protocol's bytes is data: 1/2 for LL, and 15/16 for LL128 if we ignore
+# the rounding. Return the size N, in bytes, at which it takes as long as Simple. `bandwidth` is in GB/s. Some algebra,
+# then one line.
+
+
+# %%
+def crossover(latency_us, bandwidth, share):
+    ### BEGIN SOLUTION
+    return 2 * latency_us * 1000 * bandwidth / (1 / share - 1)
+    ### END SOLUTION
+
+
+check("flag_crossover", crossover)
+
+# %% [markdown]
+# At the sliders' starting values that gives 20 kB for LL and 300 kB for LL128. Beyond them LL takes up to twice as
+# long as Simple, but LL128 only about a fifteenth longer.
+#
+# ## Beside a real machine
+#
+# Our model gives both flag protocols the same fixed cost for a hop, α + L. Real ones differ.
 #
 # > **Paper and NCCL.** The paper quotes about 1, 2 and 6 µs a hop for LL, LL128 and Simple. NCCL's own figures depend
 # > on the link: in a ring they are 0.6, 1.9 and 3.4 µs over NVLink, and 2.7, 4 and 14 µs over the network
 # > (`src/graph/tuning.cc`).
 #
-# Let us hold those figures against a published measurement: eight V100s, forced to use a ring and Simple. A ring
-# AllReduce on k = 8 GPUs makes 2(k−1) = 14 hops, each with N/8 bytes. NCCL adds a start-up time for each protocol.
+# NCCL makes an estimate from such figures for every call, and takes the lowest. Try them on a ring AllReduce over
+# eight V100s: a start-up time, paid once a call, and then 14 hops of N/8 bytes.
 
 # %%
 measured = sweep("v100x8-ring-simple-all_reduce")
 B = busbw("all_reduce", measured.sizes[-1], measured.times_us[-1], ranks=8)  # taken from the largest size
-# NCCL's figures: µs to start up, µs for each hop, and the share of B that is left for data.
-quoted = {"Simple": (8.4, 3.4, 1), "LL": (6.6, 0.6, 0.5), "LL128": (14, 1.9, 0.92)}
+start_up_us = {"Simple": 8.4, "LL": 6.6, "LL128": 14}  # these three tables are quoted from NCCL
+hop_us = {"Simple": 3.4, "LL": 0.6, "LL128": 1.9}
+data_share = {"Simple": 1, "LL": 0.5, "LL128": 0.92}
 
 
 def estimate(proto, size):
-    start_up, hop, share = quoted[proto]
-    return start_up + 14 * (hop + size / 8 / (1000 * B * share))
+    return start_up_us[proto] + 14 * (hop_us[proto] + size / 8 / (1000 * B * data_share[proto]))
 
 
-print(f"B = {B:.0f} GB/s")
-for size, time_us in zip(measured.sizes[[0, 10]], measured.times_us[[0, 10]], strict=True):
-    estimates = ", ".join(f"{proto} {estimate(proto, size):.0f} µs" for proto in quoted)
-    print(f"{size // 1024:>4} KiB: Simple measured {time_us:.0f} µs. Estimated: {estimates}")
+print(f"Simple at 1 KiB: {estimate('Simple', 1024):.0f} µs estimated, {measured.times_us[0]:.0f} µs measured")
 estimates_beside(measured, estimate)
 
 # %% [markdown]
-# The right-hand end agrees because we took B from it. The left-hand end is a fair test: 56 µs estimated and 49 µs
-# measured, to move just 1 KiB. LL's estimate there is 15 µs. In the middle the estimate is too hopeful, 70 µs against
-# 101 at 1 MiB. (This sweep comes from a research fork of nccl-tests and is noisy; `data/README.md` credits it.)
+# The shape is our model's, except that LL128's slower hops and start-up leave the small sizes to LL. The diamonds
+# test only Simple. Its estimate is close at the left, too hopeful in the middle, and agrees at the right because we
+# took B from there.
+# (`data/README.md` credits the sweep.)
 #
-# Our data has no sweep forced to LL or LL128, so those two curves are estimates only. The paper did measure all three
-# (section V-F). Inside a node, LL won at the small end and Simple at the large end, with LL128 close at both. Between
-# nodes the flag protocols won below 64 KiB, and fell far behind at gigabyte sizes. NCCL makes an estimate much like
-# ours for every call, and takes the lowest.
+# The paper measured all three (section V-F). Inside a node, LL won at the small end and Simple at the large end, with
+# LL128 close at both. Between nodes, both flag protocols fell far behind at gigabyte sizes. The authors blame the work
+# of handling so many flags, and stalls on a busy network. Our model counts neither.
 #
 # ## A different link
 #
-# If LL128 is never far from the best, why not set `NCCL_PROTO=LL128` and be done with it? Let us try that on a link
+# In our model of flights and bytes, LL128 is never far from the best. So why not always set `NCCL_PROTO=LL128`? Let us try that on a link
 # which, like some PCIe paths, may cut a store into 64-byte pieces and deliver them in any order. No byte is ever
 # lost or altered.
 #
@@ -402,11 +403,11 @@ for proto in ("Simple", "LL", "LL128"):
     print(f"{proto:<6} finished:", *run.outputs[1].astype(int))
 
 # %% [markdown]
-# All three finish, and none complains. But LL128 has delivered **16 wrong values out of 30**. Its line was **torn**:
+# Look at the last row. Nothing hung or complained, yet LL128 delivered **16 wrong values out of 30**. Its line was **torn**:
 # the second half, with the flag, overtook the first. The receiver saw the flag it was waiting for, and took the whole
 # line. Your `poll` would have done the same.
 #
-# Why did the others survive, and how small must the pieces be to break LL? Here is the slot at the instant when the
+# Why did the others survive? Would smaller pieces break them? Here is the slot at the instant when the
 # first bytes arrive.
 
 
@@ -415,20 +416,23 @@ def first_look(proto, atomic_bytes):
     run = nm.run("broadcast", [values, None], nm.Cluster.ideal(2, atomic_bytes=atomic_bytes), proto=proto)
     wrong = np.count_nonzero(run.outputs[1] != values)
     moment = run.trace.fifo(0, 1)[2]
-    return wire_view(moment, size=256, note=f"Rank 1 ends up with {wrong} wrong values out of 30.")
+    return wire_view(
+        moment,
+        size=256 if proto == "LL" else 128,
+        note=f"Rank 1 ends up with {wrong} wrong values out of 30.",
+    )
 
 
 explore(
     first_look,
     proto=Choice(["Simple", "LL", "LL128"], start="LL128", label="Protocol"),
-    atomic_bytes=Slider([4, 8, 16, 32, 64, 128], start=64, label="Arrives in one piece", show="{} B".format),
+    atomic_bytes=Slider([8, 16, 32, 64, 128], start=64, label="Arrives in one piece", show="{} B".format),
 )
 
 # %% [markdown]
 # Simple never looks at a slot until the fence is over. LL looks, finds some old flags, and keeps polling. It is safe
-# down to 8 bytes, all that it asks of the hardware, and fails at 4. LL128 fails as soon as the pieces are smaller
-# than its line. (At 4 bytes it escapes, by luck. Our link always delivers every second piece first, and that happens to
-# hold back the half of the flag that changed.)
+# down to 8 bytes, which is all that it asks of the hardware. LL128 fails as soon as the pieces are smaller than its
+# line.
 #
 # Zeros are easy to spot. In a long job, though, a slot holds the gradients from eight messages ago.
 
@@ -443,17 +447,17 @@ for atomic_bytes in (128, 64):
     print(f"{atomic_bytes:>3} B pieces: {wrong.mean():>3.0%} wrong, {nans} NaNs, spread {spread:.1f}")
 
 # %% [markdown]
-# Half of the simulated result is wrong, yet there is no NaN, and its spread (standard deviation) looks healthy. Our link at least
-# tears every time. A real one might do it rarely, and in a different place on each run.
+# Half of the simulated result is wrong, yet there is no NaN, and its spread (standard deviation) looks healthy. Our link
+# tears every time. A real one might do it rarely.
 #
-# That is why NCCL turns LL128 on only where it trusts the whole path: NVLink inside a node, a short way from GPU to
-# network card between nodes, and GPUs that are all of one generation, Volta or later (`src/graph/tuning.cc`).
+# That is why NCCL turns LL128 on only where it trusts the whole path: NVLink inside a node, a route from GPU to
+# network card that avoids the CPU, and GPUs of one generation, the V100's or newer (`src/graph/tuning.cc`).
 # **Setting `NCCL_PROTO` can bypass that check.** Even `NCCL_PROTO=^LL`, which means "anything but LL", allows LL128
 # where it would have been off. If you suspect corruption, `NCCL_PROTO=^LL128` is the safe experiment.
 #
 # ### Exercise 6: Audit a wire format
 #
-# A colleague spells line formats with a letter for every 4 bytes, `D` for data and `F` for flag. LL is `"DFDF"`, and
+# A colleague spells line formats with a letter for every 4-byte word, `D` for data and `F` for flag. LL is `"DFDF"`, and
 # LL128 is 30 `D`s and then `"FF"`. The link cuts a line into pieces of `atomic_bytes`, counting from its start, and
 # may deliver them in any order. The receiver accepts the line once every `F` is fresh. At worst, how many `D`s are
 # then stale? About three lines.
@@ -493,8 +497,7 @@ check("words_at_risk", words_at_risk)
 # | Relies on | the fence | atomic 8-byte stores | atomic 128-byte stores |
 # | Best for | large messages | tiny ones | those in between |
 #
-# A flag vouches only for the bytes that arrive with it. Where that is less than a line, LL128 reports success and
-# returns wrong numbers.
+# A flag vouches only for the bytes that arrive with it.
 
 # %% [markdown]
 # ## Questions you can now answer

@@ -141,12 +141,21 @@ class FlagFormat:
             slot = landed.copy()
             slot[before + 1 : flag + 1] = old[before + 1 : flag + 1]
             cases.append((slot, None, f"The flag at index {flag} is still old. Stores land in any order."))
+        if step == 0 and self.dtype is np.uint32:  # a 64-bit flag never runs out
+            before_wrap = self.pack(np.arange(901, 901 + old.size // 2, dtype=self.dtype), 2**32 - 8)
+            cases.append((before_wrap, None, "These large flags are left over: the count has wrapped round."))
         for slot, expected, advice in cases:
-            case = f"poll({show(slot)}, step={step}, count={data.size})"
+            case = f"poll(slot, step={step}, count={data.size})"
             with trying(case):
                 got = answer().poll(slot.copy(), step, data.size)
             if problem := difference(got, expected):
-                raise NotYet(f"for {case}, {problem}\n{advice}")
+                raise NotYet(f"for {case}, {problem}\n{advice}\n{self._listing(slot, wire.size)}")
+
+    def _listing(self, slot: np.ndarray, words: int) -> str:
+        """Every word of the message's lines, so that the flag at fault is never hidden."""
+        length = len(self.line)
+        lines = [f"  index {at:>2}: {slot[at : at + length].tolist()}" for at in range(0, words, length)]
+        return "\n".join([f"The slot has {slot.size} words, and begins:", *lines])
 
 
 def crossover(latency_us: float, bandwidth: float, share: float) -> float:
@@ -213,6 +222,8 @@ EXERCISES = [
                     "One GB/s is 1,000 bytes per µs.",
                 lambda latency, bandwidth, share: crossover(1.5 * latency, bandwidth, share):
                     "Flags save two of Simple's three flights, not all three.",
+                lambda latency, bandwidth, share: crossover(latency, bandwidth, share) / share:
+                    "That is the size on the wire, flags included. N counts only the data.",
                 lambda latency, bandwidth, share: 2000 * latency * bandwidth: "That holds only for a share of 1/2.",
             },
             tolerance=1e-4,

@@ -75,12 +75,18 @@ MISTAKES = {
         (["data A", "fence", "ready A"], "exactly once"),
     ],
     "slot_fifo": [(Overwrites, "is full"), (WastesASlot, "free slot"), (WrapsItsTail, "never wraps")],
-    "ll_protocol": [*flag_mistakes(1, 2, np.uint32), (flag_protocol(1, 1, np.uint32), "whole lines")],
+    "ll_protocol": [
+        *flag_mistakes(1, 2, np.uint32),
+        (flag_protocol(1, 1, np.uint32), "whole lines"),
+        (flag_protocol(1, 2, np.uint32, arrived=lambda flags, flag: (flags >= flag).all()), "wrapped round"),
+        (flag_protocol(1, 2, np.uint32, arrived=lambda flags, flag: flags[0] == flag), "[101, 1, 0, 0]"),
+    ],
     "ll128_protocol": flag_mistakes(15, 15, np.uint64),
     "flag_crossover": [
         (lambda latency, bandwidth, share: 2 * latency * bandwidth / (1 / share - 1), "1,000 bytes"),
         (lambda latency, bandwidth, share: 3000 * latency * bandwidth / (1 / share - 1), "not all three"),
         (lambda latency, bandwidth, share: 2000 * latency * bandwidth, "share of 1/2"),
+        (lambda latency, bandwidth, share: 2000 * latency * bandwidth / (1 - share), "only the data"),
     ],
     "words_at_risk": [
         (lambda line, atomic_bytes: line[: -atomic_bytes // 4].count("D"), "not only the last"),
