@@ -1,17 +1,29 @@
 """A run against time: a row for each rank, and a bar for each message while it is on its way."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from dataclasses import dataclass
+from itertools import pairwise
 
 from ncclmini.engine.history import Transfer
 from ncclmini.engine.trace import Trace
 from ncclmini.units import PS_PER_US, format_time
 from ncclmini.viz.axis import Axis
-from ncclmini.viz.palette import ALERT, CARD, FAINT, MUTED, RULE, rank_colour
+from ncclmini.viz.palette import ALERT, CARD, FAINT, INK, MUTED, RULE, rank_colour
 from ncclmini.viz.svg import Canvas, Picture, text_width
 
 _LEFT, _RIGHT, _TOP, _ROW = 76, 730, 58, 26
-_MOST_ROWS = 16
+_MOST_ROWS, _MOST_LOOPS = 16, 8
+
+
+@dataclass
+class _Message:
+    """What one step sends to one rank, however many slices it travels in."""
+
+    receiver: int
+    chunk: int
+    loop: int
+    start_ps: int
+    arrival_ps: int
 
 
 @dataclass
@@ -25,21 +37,23 @@ def timeline(trace: Trace, title: str = "Who sends when", until_us: float | None
     """`until_us` fixes the end of the time axis, so that two timelines can be compared."""
     ranks = sorted({call.rank for call in trace.calls})
     shown = ranks[:_MOST_ROWS]
-    sent: dict[int, list[Transfer]] = defaultdict(list)
-    for transfer in trace.transfers:
-        sent[transfer.sender].append(transfer)
+    sent = _messages(trace)
     last_arrival_us = max((transfer.arrival_ps for transfer in trace.transfers), default=0) / PS_PER_US
     end_us = max(trace.time_us, last_arrival_us)
     span_us = until_us or end_us or 1.0
     scale = (_RIGHT - _LEFT) / span_us
     bottom = _TOP + _ROW * len(shown)
-    by_receiver = any(len({transfer.receiver for transfer in sent[rank]}) > 1 for rank in shown)
+    by_receiver = any(len({message.receiver for message in sent[rank]}) > 1 for rank in shown)
+    one_pass = len(trace.calls) == len(ranks) and all(len(call.teams) <= 1 for call in trace.calls)
+    loop_starts = {rank: _loop_starts(sent[rank], span_us) if one_pass else [] for rank in shown}
 
     canvas = Canvas(760, bottom + 52)
     canvas.text(16, 20, title, size=15, bold=True)
     legend = "A bar is a message on its way" + (
         " to the rank named." if by_receiver else ", with its chunk's number."
     )
+    if any(loop_starts.values()):
+        legend += " A black line starts a new loop."
     cut = f" First {len(shown)} of {len(ranks):,} ranks." if ranks != shown else ""
     canvas.text(16, 40, legend + cut, size=12, fill=MUTED)
     for row, rank in enumerate(shown):
@@ -53,6 +67,8 @@ def timeline(trace: Trace, title: str = "Who sends when", until_us: float | None
             canvas.rect(
                 bar.left, top, width, 22, fill=rank_colour(rank), stroke=edge, radius=2, label=label, size=12
             )
+        for start_us in loop_starts[rank]:
+            canvas.rect(_LEFT + start_us * scale - 1.5, top - 2, 3, _ROW, fill=INK, radius=0)
 
     axis = Axis("Simulated time", "µs")
     canvas.line(_LEFT, bottom + 2, _RIGHT, bottom + 2, stroke=RULE)
@@ -72,16 +88,52 @@ def timeline(trace: Trace, title: str = "Who sends when", until_us: float | None
     )
 
 
-def _bars(transfers: list[Transfer], scale: float, by_receiver: bool) -> list[_Bar]:
-    """Empty slices are left out, and slivers merged, so that a large run still makes a small picture."""
+def _messages(trace: Trace) -> dict[int, list[_Message]]:
+    """Each sender's messages, earliest first. A connection carries its steps' bytes in the steps' order."""
+    slices: dict[tuple[int, int, int], deque[Transfer]] = defaultdict(deque)
+    for transfer in trace.transfers:
+        slices[transfer.sender, transfer.receiver, transfer.channel].append(transfer)
+    sent: dict[int, list[_Message]] = defaultdict(list)
+    for call in trace.calls:
+        steps = [(team.channel, step) for team in call.teams for step in team.steps]
+        for channel, step in steps:
+            for receiver in step.destinations:
+                queue = slices[call.rank, receiver, channel]
+                if own := _take(queue, step.length * call.plan.call.element_size):
+                    times = own[0].start_ps, max(transfer.arrival_ps for transfer in own)
+                    sent[call.rank].append(_Message(receiver, step.chunk, step.loop, *times))
+    for messages in sent.values():
+        messages.sort(key=lambda message: message.start_ps)
+    return sent
+
+
+def _take(queue: deque[Transfer], size: int) -> list[Transfer]:
+    """The next slices that hold `size` bytes between them, or fewer if the run hung. Empty ones are dropped."""
+    taken = []
+    while queue and size > 0:
+        transfer = queue.popleft()
+        if transfer.payload_size:
+            taken.append(transfer)
+            size -= transfer.payload_size
+    return taken
+
+
+def _loop_starts(messages: list[_Message], span_us: float) -> list[float]:
+    """When each loop after the first begins to send, in µs. Too many lines would hide the bars."""
+    starts = [after.start_ps / PS_PER_US for before, after in pairwise(messages) if after.loop > before.loop]
+    return [start for start in starts if start < span_us] if len(starts) < _MOST_LOOPS else []
+
+
+def _bars(messages: list[_Message], scale: float, by_receiver: bool) -> list[_Bar]:
+    """Slivers are merged, so that a large run still makes a small picture."""
     bars: list[_Bar] = []
-    for transfer in sorted(transfers, key=lambda transfer: transfer.start_ps):
-        left, right = (_LEFT + ps / PS_PER_US * scale for ps in (transfer.start_ps, transfer.arrival_ps))
+    for message in messages:
+        left, right = (_LEFT + ps / PS_PER_US * scale for ps in (message.start_ps, message.arrival_ps))
         if left >= _RIGHT or right <= left:
             continue
         right = min(right, _RIGHT)
         if bars and right - bars[-1].right < 2 and left - bars[-1].right < 1:
             bars[-1].right = max(right, bars[-1].right)
         else:
-            bars.append(_Bar(left, right, f"→{transfer.receiver}" if by_receiver else str(transfer.chunk)))
+            bars.append(_Bar(left, right, f"→{message.receiver}" if by_receiver else str(message.chunk)))
     return bars

@@ -5,7 +5,7 @@ import pytest
 
 import ncclmini as nm
 from ncclmini.algorithms.textbook import central_all_reduce, hop_by_hop_broadcast
-from ncclmini.viz.palette import FAINT, rank_colour
+from ncclmini.viz.palette import FAINT, INK, rank_colour
 from ncclmini.viz.timeline import timeline
 
 
@@ -38,6 +38,17 @@ def test_a_relay_makes_a_staircase():
 
 def test_empty_slices_get_no_bar():
     assert bars(timeline(trace("all_reduce", 3)), 0) == [(0, 0.25), (0.25, 0.5), (0.5, 0.75), (0.75, 1)]
+
+
+def test_slices_make_one_bar_and_a_line_marks_the_next_loop():
+    two_loops = nm.run("all_reduce", np.ones((2, 2 << 20), np.float32), nm.Cluster.ideal(2)).trace
+    assert len(two_loops.transfers) == 2 * 8
+    picture = timeline(two_loops)
+    assert bars(picture, 0) == [(0, 0.25), (0.25, 0.5), (0.5, 0.75), (0.75, 1)]
+    second_loop = [rect for rect in shapes(picture, "rect") if rect.get("fill") == rank_colour(0)][2]
+    lines = [float(rect.get("x")) for rect in shapes(picture, "rect") if rect.get("fill") == INK]
+    assert lines == pytest.approx([float(second_loop.get("x"))] * 2, abs=2)
+    assert "new loop" not in timeline(trace("all_reduce", 2)).svg
 
 
 @pytest.mark.parametrize(("until_us", "expected"), [(8, [(0.12, 0.25)]), (1.5, [(0.67, 1)]), (0.5, [])])
