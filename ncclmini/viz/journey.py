@@ -28,9 +28,7 @@ def chunk_journey(run: Run, chunk: int = 0) -> Picture:
             start, middle = left - pitch + _WIDTH, left - (pitch - _WIDTH) / 2
             canvas.arrow(start + 1, _row_middle("send"), left - 2, _row_middle("recv"), thickness=2)
             canvas.circle(middle, _TOP + 5 * _ROW + 20, 11, fill=INK, label=str(number), size=12)
-    key = (
-        "A box is a step, with the parts of its primitive filled in. The arrows are transfers, counted below."
-    )
+    key = "A box is a step, and an arrow a transfer. Copy means store, which a plain recv does without saying so."
     canvas.text(16, 230, key, size=12, fill=MUTED)
     return canvas.picture(f"{title}. It visits ranks {', '.join(str(stop.rank) for stop in stops)}.")
 
@@ -56,6 +54,8 @@ def _draw_stop(canvas: Canvas, left: float, stop: StepRecord) -> None:
         box = left + 4, _row_middle(action) - 10, _WIDTH - 8, 20
         if action in stop.step.primitive.split("_"):
             canvas.rect(*box, fill=tint(colour, 0.3), label=action, size=12)
+        elif action == "copy" and stop.step.writes:  # a plain recv stores, though its name does not say so
+            canvas.rect(*box, fill=tint(colour, 0.3), label="(copy)", size=12)
         else:
             canvas.rect(*box, fill="none", stroke=RULE, dashed=True)
 

@@ -49,7 +49,7 @@ def cost_against_measurement(
     )
     return line_chart(
         [
-            Curve("formula", measured.sizes, formula, "formula", INK),
+            Curve("formula, for one loop", measured.sizes, formula, "formula", INK),
             Curve("simulated", list(simulated_us), list(simulated_us.values()), "simulated", INK),
             Curve("measured", measured.sizes, measured.times_us, "measured", rank_colour(5)),
         ],

@@ -1,5 +1,6 @@
 """What chapter 09 claims, and the pictures that it makes the claims with."""
 
+import ast
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,9 +14,11 @@ from ncclmini.analysis.measurements import sweep
 from ncclmini.course.exercises.ch09_ring_algorithms import EXERCISES, hops
 from ncclmini.course.own_run import draw_run
 from ncclmini.units import KiB, MiB
+from ncclmini.viz.fold import Fold
 from ncclmini.viz.journey import chunk_journey
 from ncclmini.viz.ring_cost import cost_against_measurement, cost_against_ranks
 from ncclmini.viz.step_table import step_table
+from tools.chapter_source import CHAPTERS
 
 every_k = pytest.mark.parametrize("k", [2, 3, 4, 5, 8])
 
@@ -91,6 +94,11 @@ def test_the_measured_figures_in_the_text():
     assert (reduce.times_us / gather.times_us)[[0, -1]] == pytest.approx([1.40, 2.00], abs=0.005)
     extra = reduce.times_us[0] - gather.times_us[0]
     assert (round(extra), round(gather.times_us[0] - extra)) == (14, 21)
+    bandwidth = 7 / 8 * gather.sizes[-1] / gather.times_us[-1] / 1000
+    formula = 14 * (gather.times_us[0] / 7 + reduce.sizes / 8 / bandwidth / 1000)
+    assert (round(formula[0]), round(reduce.times_us[0]), round(reduce.times_us[-1] / 1000)) == (70, 49, 56)
+    assert min(formula / reduce.times_us) == pytest.approx(0.8, abs=0.01)
+    assert round(ring_all_reduce_time(0, 8, gather.times_us[0] / 7, bandwidth, loops=256) / 1000) == 18
     picture = cost_against_measurement(reduce, 5, 135, {KiB: 70})
     assert "at 1 KiB, 70" in picture.alt
 
@@ -104,6 +112,30 @@ def test_the_cost_chart_describes_both_ends():
 @every_k
 def test_the_one_way_ring_takes_a_hop_for_each_transfer(k):
     assert hops(ring_all_reduce, k) == 2 * (k - 1)
+
+
+def test_the_two_way_solution_ties_without_latency_and_wins_with_it():
+    source = next(path for path in CHAPTERS if path.name.startswith("09")).read_text(encoding="utf-8")
+    solution = [node for node in ast.parse(source).body if getattr(node, "name", "") == "two_way_all_reduce"]
+    names = {}
+    exec(compile(ast.Module(solution, []), "<solution>", "exec"), names)
+    report = EXERCISES[-1].judge(names["two_way_all_reduce"])
+    assert "L = 0 µs: yours takes 12 µs, the one-way ring 12 µs" in report
+    assert "L = 1 µs: yours takes 15 µs, the one-way ring 24 µs" in report
+
+
+def test_a_fold_starts_closed_and_keeps_text_as_text():
+    table = step_table(run("all_gather", 2))
+    html = Fold("<b>", table).html()
+    assert html.startswith("<details><summary")
+    assert html.endswith(f"&lt;b&gt;</summary>{table.html()}</details>")
+    with pytest.raises(nm.InvalidArgument, match="cannot be folded"):
+        Fold("Steps", [table])
+
+
+def test_the_journey_shows_every_rank_storing_the_sum():
+    svg = chunk_journey(run("all_reduce", 4)).svg
+    assert (svg.count(">copy<"), svg.count(">(copy)<")) == (3, 1)
 
 
 def test_the_step_table_is_the_papers():

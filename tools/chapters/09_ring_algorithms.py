@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 09 · Ring algorithms
 #
-# Eight GPUs have just finished a backward pass. Each holds a gigabyte of gradients, and none can go on until it has the
+# Eight GPUs have just computed their gradients. Each holds a gigabyte of them, and none can go on until it has the
 # sum of all eight. If they all send to one GPU, seven gigabytes queue at its door while the other links stand idle. Yet
 # there is a way to do the job in which nobody is in charge, each GPU sends to just one neighbour, and no GPU sends as
 # much as two gigabytes, whether there are eight of them or eight thousand. It is about eight lines long, and in this
@@ -14,18 +14,20 @@
 # - predict a ring's time, and know where a real machine departs from the prediction;
 # - design a ring algorithm of your own to a budget.
 #
-# About 90 minutes. Builds on [chapter 02](02_collectives.ipynb) and [chapter 08](08_primitives.ipynb). Follows section V-E of Hu et al., *Demystifying NCCL* (arXiv 2507.04786).
+# About 90 minutes. Builds on chapters [02](02_collectives.ipynb), [05](05_protocols.ipynb) and [08](08_primitives.ipynb). Follows section V-E of Hu et al., *Demystifying NCCL* (arXiv 2507.04786).
 
 # %%
 import numpy as np
 
 import ncclmini as nm
 from ncclmini.algorithms import ring
+from ncclmini.analysis.formulas import ring_all_reduce_time
 from ncclmini.analysis.measurements import sweep
 from ncclmini.course import check, hint
 from ncclmini.course.own_run import draw_run
 from ncclmini.units import KiB, MiB, format_size, format_time
 from ncclmini.viz.explorer import Slider, explore
+from ncclmini.viz.fold import Fold
 from ncclmini.viz.journey import chunk_journey
 from ncclmini.viz.ring import ring_frames
 from ncclmini.viz.ring_cost import cost_against_measurement, cost_against_ranks
@@ -58,9 +60,9 @@ gathered = nm.run("all_gather", blocks, four)
 Stepper(ring_frames(gathered), still=2)
 
 # %% [markdown]
-# Each rank sends three messages: its own block first, and after that whatever has just arrived. It does not pass on the
-# last arrival, because the next rank is the one where that block started. All four links work at once, and none carries
-# the same block twice. No algorithm could deliver less, since each rank lacks three blocks and receives exactly three.
+# A rank sends its own block first, and after that whatever has just arrived. It keeps the last arrival, because the
+# next rank is where that block started. That makes three messages, with all four links at work throughout. No algorithm
+# could deliver less, since each rank lacks three blocks.
 #
 # Following one colour gave you the block's view of events: a trip round the ring, leaving a copy at each stop. But a
 # program runs on a GPU, and the GPU stays in its seat while the blocks go by. Changing from the first view to the second
@@ -68,8 +70,8 @@ Stepper(ring_frames(gathered), still=2)
 #
 # ### Exercise 1: Whose block is this?
 #
-# Return the number, from 0 to k-1, of the block that `position` handles in `step` of an AllGather on `k` ranks. Steps
-# count from 0, as in the picture. One line. If you are stuck, try `hint("block_handled")`.
+# Each frame of the picture after the start is one **step**, counted from 0. Return the number, from 0 to k-1, of the block
+# that `position` receives in `step` (in step 0, the one it sends), on `k` ranks. One line. If you are stuck, try `hint("block_handled")`.
 
 
 # %%
@@ -89,7 +91,7 @@ check("block_handled", block_handled)
 # `loop.chunk(p)` is the **chunk** of it that belongs to position p, which in an AllGather is p's block. It takes p
 # modulo k, so `loop.chunk(-1)` is fine.
 #
-# The function calls **primitives**, such as `rank.send(chunk)`, and each call is one **step**. A primitive's name lists
+# The function calls **primitives**, such as `rank.send(chunk)`, and each call is one step. A primitive's name lists
 # what it does, in order:
 #
 # | Ours | NCCL's | Waits for a message | Reads my input | Stores in my output | Sends |
@@ -127,14 +129,11 @@ def my_all_gather(rank, loop):
 check("ring_all_gather", my_all_gather)
 draw_run("all_gather", my_all_gather, ranks=3)
 
-# %% [markdown]
-# The paper describes each algorithm with a table of steps. Ours is read from the run that you watched at the start.
-
 # %%
-step_table(gathered)
+Fold("After you have tried: AllGather as a table of steps", step_table(gathered))
 
 # %% [markdown]
-# Read down a column and you have one rank's program. Read diagonally, down and to the right, and you follow one block.
+# The paper describes each algorithm with such a table. A column is one rank's program, and a diagonal follows one block.
 #
 # ## Add as you go
 #
@@ -145,8 +144,8 @@ step_table(gathered)
 # one block. So send a collecting tin round the table: each rank adds its share and passes the tin on, and the message
 # never grows. With k tins going round at once, one for each owner, every link is busy again.
 #
-# > **Predict.** The tin for block 0 must visit all four ranks and be full when it stops at rank 0. Which rank should
-# > start it?
+# > **Predict.** Each of four tins must be full when it stops at its owner. In what order does rank 0 see them? And
+# > when does it first write to its output?
 
 # %%
 shares = [np.arange(16, dtype=np.float32) + 100 * rank for rank in range(4)]
@@ -154,11 +153,8 @@ scattered = nm.run("reduce_scatter", shares, four)
 Stepper(ring_frames(scattered), still=3)
 
 # %% [markdown]
-# Rank 1 starts it, the rank just *after* the owner. Had rank 0 started its own tin, the last share would have been added
-# at rank 3, and bringing the result home would have cost one more message.
-#
-# Look at the outputs, too. They stay empty until the very last step. A partial sum comes out of one FIFO, has a share
-# added, and goes straight into the next FIFO.
+# A tin has to end at its owner, so it starts one seat further on, and every rank sees its own tin last. For rank 0 the
+# order is 3, 2, 1, 0. Until that last step the outputs stay empty: partial sums go straight from one FIFO to the next.
 #
 # ### Exercise 3: Ring ReduceScatter
 #
@@ -181,14 +177,14 @@ check("ring_reduce_scatter", my_reduce_scatter)
 draw_run("reduce_scatter", my_reduce_scatter, ranks=3)
 
 # %%
-step_table(scattered)
+Fold("After you have tried: ReduceScatter as a table of steps", step_table(scattered))
 
 # %% [markdown]
 # ## Twice round
 #
 # Now for the gradients. In an **AllReduce** every rank needs the whole sum. Cut the buffer into k chunks and
 # reduce-scatter them, and each rank has one finished chunk that all the others want. That is exactly where an AllGather
-# begins. You have already written both halves.
+# begins. You have written both halves, and only the join needs care.
 #
 # > **Predict.** On four ranks, each half took four steps, in which a rank made three **transfers**: three times it sent
 # > a chunk to its neighbour. How many steps will NCCL's AllReduce take, and how many transfers?
@@ -201,8 +197,8 @@ for k in (2, 3, 4, 8):
     print(f"k = {k}: {len(steps):2} steps, {len(transfers):2} transfers")
 
 # %% [markdown]
-# The transfers add up as you would expect, to **2(k-1)**. The steps do not: there are **2k-1**, an odd number, from two
-# halves of equal length. See whether you can find where a step went missing.
+# Compare the columns. The transfers of the halves simply add up, to **2(k-1)**. But there are **2k-1** steps, an odd
+# number, from two halves of equal length. See whether you can find where a step went missing.
 
 # %%
 reduced = nm.run("all_reduce", shares, four)
@@ -210,8 +206,9 @@ print("Every rank has NumPy's sum:", all(np.array_equal(out, sum(shares)) for ou
 Stepper(ring_frames(reduced), still=4)
 
 # %% [markdown]
-# It happens in step 3. ReduceScatter would end by storing a finished chunk, and AllGather would begin by reading that same
-# chunk back to send it. NCCL stores and sends the sum while it still has it in hand, in a single step.
+# Look at step 3. ReduceScatter would end by storing a finished chunk in the output, and the second half would have to
+# read it back to send it. (Your AllGather would not even do that: its `copy_send` reads the *input*, and would overwrite
+# the sum.) NCCL stores and sends the sum while it still has it in hand, in a single step.
 #
 # That explains why there are not eight steps. To see why there are not six, one for each transfer, follow a single chunk.
 
@@ -219,7 +216,7 @@ Stepper(ring_frames(reduced), still=4)
 chunk_journey(reduced, chunk=0)
 
 # %% [markdown]
-# Steps are fence posts and transfers are the rails between them. What one step sends is received in the *next* step, by
+# Steps are posts and transfers are the rails between them. What one step sends is received in the *next* step, by
 # the next rank, so six transfers need seven steps. The paper's 2k-1 and the textbooks' 2(k-1) are both right, and
 # describe the same algorithm. Count steps when you read the code, and count transfers when you estimate the time.
 #
@@ -248,16 +245,20 @@ check("ring_all_reduce", my_all_reduce)
 draw_run("all_reduce", my_all_reduce, ranks=8)
 
 # %%
-step_table(reduced)
+Fold("After you have tried: AllReduce as a table of steps", step_table(reduced))
 
 # %% [markdown]
-# One rule covers the table from top to bottom: **in step i, position p handles chunk p - 1 - i**, modulo k. Only the
-# primitive changes. Notice also that each chunk is summed once, and everybody else gets a copy. Floating-point addition
-# depends on its order, but the ranks cannot disagree about the result, even in the last bit.
+# <details><summary>After you have tried: the one rule behind the table</summary>
 #
-# > **Paper and NCCL.** In the paper's Figure 4, GPU i sends segment i first, and partial sums are drawn in the GPUs'
-# > buffers. In NCCL, position i sends chunk i-1 first and completes chunk i, and partial sums exist only in the FIFOs
-# > (`src/device/all_reduce.h`). Either numbering gives a correct AllReduce, and the check accepts both.
+# In step i, position p handles chunk p - 1 - i, modulo k. Only the primitive changes.
+#
+# </details>
+#
+# Each chunk is summed once, in the order of the seats, and everybody else gets a copy. Floating-point addition depends
+# on its order, but the ranks cannot disagree about the result, even in the last bit.
+#
+# > **Paper and NCCL.** In the paper's Figure 4, GPU i starts by sending segment i. In NCCL, chunk i is the one whose sum
+# > position i completes (`src/device/all_reduce.h`). Either numbering is correct, and the check accepts both.
 #
 # Unfold the simulator's own three functions and compare them with yours. You can read `rank.range` as `range`. The extra
 # branch in AllGather is for an **in-place** call, whose input already lies inside its output and needs no copying.
@@ -266,13 +267,12 @@ step_table(reduced)
 show_source(ring.ring_all_gather, ring.ring_reduce_scatter, ring.ring_all_reduce)
 
 # %% [markdown]
-# ## Bigger buffers
+# ## What it costs
 #
-# A chunk has to fit in the FIFO. With the default buffers and the Simple protocol, the one for large messages, NCCL
-# limits it to 2 MiB. One pass of your function therefore covers at most k × 2 MiB, and for more than that NCCL runs it
-# again on the next stretch. Each pass is one **loop**.
+# Recall from chapter 08 that a chunk is at most 2 MiB by default, so NCCL runs your function once for every k × 2 MiB.
+# Each pass is one **loop**.
 #
-# > **Predict.** Four ranks reduce 16 MiB. How many transfers does each make? Will the links fall idle between loops?
+# > **Predict.** Four ranks AllReduce 16 MiB. Will the links stay busy from one loop to the next, or fall idle?
 
 # %%
 large = nm.run("all_reduce", np.ones((4, 16 * MiB // 4), np.float32), four)
@@ -280,14 +280,11 @@ print(f"Rank 0 sent {format_size(large.trace.bytes_sent(0))} (simulated).")
 timeline(large.trace, "AllReduce of 16 MiB")
 
 # %% [markdown]
-# There are two loops of six transfers. Each chunk travels as two **slices** of 1 MiB, which is why the numbers come in
-# pairs. The paper calls these three algorithms **non-pipelined**, because a rank finishes one loop before it starts the
-# next. On our ideal links that costs nothing: there is no idle time for an overlap to fill.
+# Each bar is one transfer (its two 1 MiB slices are drawn as one), and each loop has six. The paper calls these three
+# algorithms **non-pipelined**, because a rank finishes one loop before it starts the next. On our ideal links that
+# leaves no gap for an overlap to fill.
 #
-# ## What it costs
-#
-# Let the buffer hold N bytes, and let a message cost a fixed α plus its bytes divided by the bandwidth B. The ranks all
-# send at once, so the time of a loop is that of one rank's 2(k-1) transfers, each of N/k bytes:
+# Add up the bars of one loop and you have chapter 02's formula, for N bytes, bandwidth B and a cost α for each message:
 #
 # $$T = 2(k-1)\left(\alpha + \frac{N}{kB}\right) = \underbrace{2(k-1)\,\alpha}_{\alpha\text{ term}} + \underbrace{\frac{2(k-1)}{k}\,\frac{N}{B}}_{\text{bandwidth term}}$$
 #
@@ -295,6 +292,11 @@ timeline(large.trace, "AllReduce of 16 MiB")
 #
 # > **Predict.** Keep the buffer at 4 MiB, with α = 1 µs and B = 100 GB/s, and go from 8 ranks to 16. Does the time double,
 # > stay about the same, or halve? What about going from 512 ranks to 1,024?
+
+# %%
+for k in (8, 512):
+    before, after = (ring_all_reduce_time(4 * MiB, ranks, 1, 100) for ranks in (k, 2 * k))
+    print(f"{k} to {2 * k:,} ranks: {before:,.0f} to {after:,.0f} µs by the formula, × {after / before:.2f}")
 
 
 # %%
@@ -320,18 +322,17 @@ explore(
 # So going to 16 ranks adds only a quarter to the time, while going to 1,024 very nearly doubles it. Move the sliders and watch where the
 # dashed lines cross. To the right of that point, a faster link does little for you.
 #
-# The dots lie on the line because the ideal cluster was built to obey α + bytes/B. Real machines have made no such
-# promise, and the paper's authors decline to give a cost formula at all, since so much depends on where the GPUs sit. So
-# let us give ours a proper test. We have published measurements of eight V100s, with NCCL held to the ring and the Simple
-# protocol. We take α and B from two **AllGather** times, and use them to predict an **AllReduce** that they have never seen.
+# The dots lie on the line because the ideal cluster was built to obey it. Real machines have made no such promise, so
+# let us return to chapter 05's eight V100s, measured with NCCL held to the ring and the Simple protocol. This time we
+# take α and B from two **AllGather** times, and predict the **AllReduce**.
 #
 # > **Predict.** The formula says that AllReduce takes twice as long as AllGather. Will that hold better for the
-# > smallest buffer or for the largest?
+# > largest buffer or for the smallest?
 
 # %%
 gather, reduce = sweep("v100x8-ring-simple-all_gather"), sweep("v100x8-ring-simple-all_reduce")
 alpha_us = gather.times_us[0] / 7  # 7 transfers of next to nothing
-bandwidth = 7 / 8 * gather.sizes[-1] / gather.times_us[-1] / 1000  # at 4 GiB, α is lost among the bytes
+bandwidth = 7 / 8 * gather.sizes[-1] / gather.times_us[-1] / 1000  # as if only bytes cost time
 print(f"From the measured AllGather: α = {alpha_us:.1f} µs, B = {bandwidth:.0f} GB/s")
 for i in (0, -1):
     one, two = gather.times_us[i], reduce.times_us[i]
@@ -342,14 +343,15 @@ simulated = {size: simulate(size, 8, alpha_us, bandwidth) for size in (KiB, 16 *
 cost_against_measurement(reduce, alpha_us, bandwidth, simulated)
 
 # %% [markdown]
-# At 4 GiB the measured ratio is 2.00, and two numbers have predicted a real machine to within one per cent. At 1 KiB it is
-# only 1.40. The likely reason is that a call also has costs that it pays once, such as launching its GPU kernel, and we
-# charged those to the transfers. Seven more transfers added just 14 µs, which suggests about 2 µs for each and 21 µs for
-# the call.
+# Each end of the curve tests one of our numbers. On the right, B alone predicts the time to within one per cent. But the
+# plotted formula ignores loops, and α has not gone away: one ring would need 256 loops for 4 GiB, and spend 18 ms of the
+# measured 56 on α. NCCL shares the loops among several rings, and what they cost is hidden in our B, because the AllGather paid for its loops too.
 #
-# B describes the whole machine: NCCL runs several rings side by side, and B is their total, with the cost of the extra
-# loops folded in. And this is one machine, measured with a research fork of nccl-tests and few iterations
-# ([sources](../data/README.md)).
+# On the left we predict 70 µs against a measured 49, and in the middle we are up to a fifth too hopeful. The likely fault on the left is that
+# our α of 5 µs includes costs that a call pays only once, such as launching its kernel. Seven more transfers added just
+# 14 µs, which suggests 2 µs for each and 21 µs for the call. Chapter 05 used NCCL's own split, 3.4 and 8.4 µs: it gives
+# a similar total, 56 µs, and one measurement alone could not tell the two apart. (These [sweeps](../data/README.md) come from a research
+# fork of nccl-tests, with few iterations.)
 #
 # ### Exercise 5: A ring of 512
 #
@@ -367,31 +369,47 @@ check("large_ring_cost", cost)
 # %% [markdown]
 # ## A shorter way round
 #
-# The ring's weakness is its long chain of messages, each of which must wait for the one before. Call the length of the
-# longest such chain the number of **hops**. We can measure it on a network where sending is free and every message then
-# spends 1 µs in flight, because there the time in µs *is* the number of hops.
+# So far a message has cost α, which keeps its sender busy, and has then arrived at once. Chapter 05 added the **latency** L,
+# the time in flight, during which the sender is free. A ring pays L for every **hop**, or transfer, in its longest chain of
+# messages that wait for one another. With α = 0 and L = 1 µs, the time in µs counts those hops.
 
 # %%
 flights_only = nm.Cluster.ideal(7, alpha_us=0, bandwidth=1e6, latency_us=1)
 one_way = nm.run("all_reduce", np.ones((7, 28), np.float32), flights_only)
-print(f"The ring of 7 takes {one_way.time_us:.0f} hops (simulated).")
+print(f"On 7 ranks the longest chain has {one_way.time_us:.0f} hops (simulated).")
 
 # %% [markdown]
 # Twelve hops, at a table where nobody is more than three seats from anybody else! Real links carry data in both
 # directions, so let us drop the rule that says we may use only one.
 #
+# You need one new tool. `rank.peers(sources, destinations)` is the same rank with other partners, and its steps join the
+# same queue. A primitive that receives waits for *all* the sources and adds up their messages. One that sends serves
+# every destination. `send` ignores the sources, and `recv` the destinations. Here rank 0 does the sum for three:
+
+
+# %%
+def through_rank_0(rank, loop):
+    if rank.position == 0:
+        rank.peers(sources=[1, 2], destinations=[1, 2]).recv_reduce_copy_send(loop.whole)
+    else:
+        with_rank_0 = rank.peers(sources=[0], destinations=[0])
+        with_rank_0.send(loop.whole)
+        with_rank_0.recv(loop.whole)
+
+
+summed = nm.run("all_reduce", np.float32([[1], [10], [100]]), nm.Cluster.ideal(3), algo=through_rank_0)
+print([output.tolist() for output in summed.outputs])
+
+# %% [markdown]
 # ### Exercise 6: Both ways round
 #
-# Write an AllReduce, for any k from 3 up, that talks only to its two neighbours, sends no more bytes than before, and
-# takes about half the hops. Budget: 2(k-1)/k times the buffer's bytes for each rank, and `2 * (k // 2)` hops, which is 6
-# for seven ranks. Steps are not limited. About twenty lines, and it is meant to be hard: start on paper, with five ranks
-# and one chunk.
+# Write an AllReduce, for any k from 3 up, that talks only to its two neighbours. Budget: 2(k-1)/k times the buffer's
+# bytes for each rank, as before, and a longest chain of `2 * (k // 2)` hops. Steps are not limited. About twenty lines,
+# and it is meant to be hard: start on paper, with five ranks and one chunk. The obvious idea, sending half the buffer
+# each way round, shortens no chunk's journey.
 #
-# You need one new tool. `rank.peers(sources, destinations)` gives you the same rank with other partners, and its steps
-# join the same queue, to be taken in order. A primitive with several sources waits for them all and adds up their
-# messages. One with several destinations sends to each.
-#
-# Be warned that the obvious idea, sending half the buffer each way round, shortens no chunk's journey.
+# > **Predict.** Once you pass, the check races you against the ring, with α = 1 µs. Will you win, tie or lose when L
+# > is 0? And when it is 1 µs?
 
 
 # %%
@@ -423,9 +441,10 @@ check("two_way_all_reduce", two_way_all_reduce)
 draw_run("all_reduce", two_way_all_reduce, ranks=5)
 
 # %% [markdown]
-# NCCL has no such algorithm. What would it gain? Each rank still sends 2(k-1) messages, so it saves
-# time spent waiting for messages in flight, but none of the cost of issuing them. And half of a number that grows with k
-# still grows with k. For large jobs NCCL has a tree, whose hops grow with the logarithm of the number of machines.
+# A shorter chain saves on L alone. On seven ranks each still sends twelve messages, one after another, so with L = 0 our
+# solution ties with the ring at 12 µs (simulated). With L = 1 µs it wins by 15 µs to 24: it has half the flights to wait
+# for, and sends one way while a message flies the other. NCCL has no such algorithm. Half of k still grows with k, so for
+# large jobs it has a tree, whose hops grow with the logarithm of the number of machines.
 #
 # ## Recap
 #
@@ -441,17 +460,10 @@ draw_run("all_reduce", two_way_all_reduce, ranks=5)
 #
 # ## Questions you can now answer
 #
-# <details><summary>Where does a ring keep its partial sums?</summary>
+# <details><summary>Why did giving NCCL a topology file make my results reproducible?</summary>
 #
-# Only in the FIFOs: `recv_reduce_send` passes each one straight on, and your output receives finished values alone.
-# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/390).)
-#
-# </details>
-#
-# <details><summary>NCCL's buffer is 4 MiB. Is my tensor reduced 4 MiB at a time?</summary>
-#
-# No, that is the size of one FIFO. A loop of Ring AllReduce covers a chunk for every rank, up to k × 2 MiB.
-# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/391).)
+# Probably because it fixed the seating. A ring adds in the order of its seats, so another seating can round differently.
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/1461); the answer is our inference.)
 #
 # </details>
 #

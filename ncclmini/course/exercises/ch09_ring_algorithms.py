@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ncclmini.algorithms.ring import ring_all_reduce
 from ncclmini.analysis.formulas import ring_all_reduce_time
 from ncclmini.api import run
 from ncclmini.course.exercise import Exercise, NotYet, trying
@@ -16,11 +17,26 @@ _TWO_WAY_RANKS = (3, 4, 5, 6, 7, 8)
 _RANKS, _SIZE, _ALPHA_US, _BANDWIDTH = 512, 25e6, 2.0, 50.0
 
 
+def time_us(algorithm: Algorithm, ranks: int, alpha_us: float, latency_us: float) -> int:
+    """How long an AllReduce takes if its bytes cost nothing."""
+    cluster = Cluster.ideal(ranks, alpha_us=alpha_us, bandwidth=1e6, latency_us=latency_us)
+    inputs = np.ones((ranks, 8 * ranks), np.float32)
+    return round(run("all_reduce", inputs, cluster, algo=algorithm).time_us)
+
+
 def hops(algorithm: Algorithm, ranks: int) -> int:
     """The longest chain of messages that wait for one another: the time, if only flights took any."""
-    flights_only = Cluster.ideal(ranks, alpha_us=0, bandwidth=1e6, latency_us=1)
-    inputs = np.ones((ranks, 8 * ranks), np.float32)
-    return round(run("all_reduce", inputs, flights_only, algo=algorithm).time_us)
+    return time_us(algorithm, ranks, alpha_us=0, latency_us=1)
+
+
+def _race(algorithm: Algorithm, ranks: int = 7) -> str:
+    lines = [f"Simulated on {ranks} ranks, with α = 1 µs:"]
+    for latency_us in (0, 1):
+        with trying(f"{ranks} ranks"):
+            yours = time_us(algorithm, ranks, 1, latency_us)
+        ring = time_us(ring_all_reduce, ranks, 1, latency_us)
+        lines.append(f"  L = {latency_us} µs: yours takes {yours} µs, the one-way ring {ring} µs.")
+    return "\n".join(lines)
 
 
 def _judge_two_way(algorithm: Algorithm) -> str:
@@ -35,7 +51,8 @@ def _judge_two_way(algorithm: Algorithm) -> str:
                 else "Does a message in one direction wait for something that comes from the other?"
             )
             raise NotYet(f"the result is right, but {k} ranks take {used} hops (budget {budget}).\n{advice}")
-    return f"{correct}\nThat took {used} hops (budget {budget}), where the one-way ring takes {2 * (k - 1)}."
+    chain = f"Its longest chain was {used} hops (budget {budget}), where the one-way ring's is {2 * (k - 1)}."
+    return f"{correct}\n{chain}\n{_race(algorithm)}"
 
 
 def _time(size: float = _SIZE, alpha_us: float = _ALPHA_US, bandwidth: float = _BANDWIDTH) -> float:
@@ -96,7 +113,8 @@ EXERCISES = [
             volume=lambda k: 2 * (k - 1) / k,
         ),
         hints=[
-            "Write your ReduceScatter with your AllGather under it. Which chunk do the two lines at the join handle?",
+            "Put your AllGather under your ReduceScatter. The two lines at the join handle the same chunk, and must "
+            "become one: as it stands, copy_send would overwrite the finished sum with your input.",
             "One primitive can finish a sum, store it and send it. After it, nothing may be reduced again.",
             "Step i handles loop.chunk(me - 1 - i) throughout. Step k - 1 is recv_reduce_copy_send, and "
             "k - 2 steps of one kind lie on each side of it.",

@@ -45,6 +45,12 @@ def all_reduce_unfused(rank, loop):
     ring_steps(rank.send_from_output, rank.recv_copy_send, rank.recv, loop, me, k)
 
 
+def halves_glued_together(rank, loop):
+    k, me = rank.size, rank.position
+    ring_steps(rank.send, rank.recv_reduce_send, rank.recv_reduce_copy, loop, me - 1, k)
+    ring_steps(rank.copy_send, rank.recv_copy_send, rank.recv, loop, me, k)
+
+
 def ring_steps(first, middle, last, loop, start, k):
     for step, primitive in enumerate([first, *[middle] * (k - 2), last]):
         primitive(loop.chunk(start - step))
@@ -72,10 +78,10 @@ def one_way(rank, loop):
         primitive(loop.chunk(rank.position - 1 - step))
 
 
-def one_direction_after_the_other(rank, loop):
+def one_direction_after_the_other(rank, loop, equal_arcs=False):
     k, me = rank.size, rank.position
     behind, ahead = (me - 1) % k, (me + 1) % k
-    arcs = [(rank, 1, k // 2), (rank.peers([ahead], [behind]), -1, (k - 1) // 2)]
+    arcs = [(rank, 1, k // 2), (rank.peers([ahead], [behind]), -1, k // 2 if equal_arcs else (k - 1) // 2)]
     for way, sign, length in arcs:
         way.send(loop.chunk(me + sign * length))
         for distance in range(length - 1, 0, -1):
@@ -109,6 +115,7 @@ MISTAKES = {
     ],
     "ring_all_reduce": [
         (all_reduce_unfused, "4 steps (budget 3)"),
+        (halves_glued_together, "from its input and overwrote the finished sum"),
         (all_reduce_that_keeps_adding, "counted twice"),
         (whole_buffer_once_round, "× N bytes sent (budget"),
         (lambda rank, loop: ring.ring_all_reduce(rank, loop), "Write your own"),
@@ -121,6 +128,10 @@ MISTAKES = {
     "two_way_all_reduce": [
         (one_way, "no better than the one-way ring"),
         (whole_buffer_once_round, "over budget"),
+        (
+            lambda rank, loop: one_direction_after_the_other(rank, loop, equal_arcs=True),
+            "rank 3 brought the shares of ranks 2 and 3.\n  rank 1 brought the shares of ranks 2 and 1.",
+        ),
         (one_direction_after_the_other, "wait for something that comes from the other"),
     ],
 }
