@@ -21,11 +21,12 @@ def render(figures: Mapping[str, Any], folder: str | Path, *, dark: bool = False
     """Save each figure as folder/NAME.png. A list is stacked in one file, and a widget gives its still."""
     paths = [Path(folder, f"{name}.png") for name in figures]
     colours = "background:#111;color:#eee" if dark else "background:#fff;color:#111"
+    style = f"{colours};width:fit-content;padding:8px;font:14px Arial"
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=find_browser()).new_page()
         for path, figure in zip(paths, figures.values(), strict=True):
             body = "".join(f"<div>{_html(item)}</div>" for item in _as_list(figure))
-            page.set_content(f'<body style="{colours};width:fit-content;padding:8px;font:14px Arial">{body}')
+            page.set_content(f'<!doctype html><body style="{style}">{body}')
             page.locator("body").screenshot(path=path)
     return paths
 

@@ -7,8 +7,8 @@ import pytest
 
 import ncclmini as nm
 from ncclmini.units import GiB, KiB
-from ncclmini.viz.chunk_journey import journey_frames
-from ncclmini.viz.replicas import training_frames
+from ncclmini.viz.illustrations.chunk_journey import journey_frames
+from ncclmini.viz.illustrations.replicas import training_frames
 from tools.chapter_source import ROOT
 
 

@@ -8,9 +8,9 @@ from ncclmini.analysis.measurements import sweep
 from ncclmini.course.exercises.ch01_wires import best_width_and_hops, fault_in_path, random_links
 from ncclmini.errors import InvalidArgument
 from ncclmini.units import GiB
-from ncclmini.viz.gpu_anatomy import draw_gpu
-from ncclmini.viz.node_sketch import DETOUR_LINKS, SKETCH_LINKS
-from ncclmini.viz.node_to_node import CROSSINGS, crossing_frames, draw_pipes
+from ncclmini.viz.illustrations.gpu_anatomy import draw_gpu
+from ncclmini.viz.illustrations.node_sketch import DETOUR_LINKS, SKETCH_LINKS
+from ncclmini.viz.illustrations.node_to_node import CROSSINGS, crossing_frames, draw_pipes
 
 
 def measured_rates(name):

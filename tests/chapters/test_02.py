@@ -10,9 +10,9 @@ from ncclmini.analysis.measurements import sweep
 from ncclmini.course.exercises.ch02_collectives import EXERCISES
 from ncclmini.course.verdict import judge
 from ncclmini.units import KiB, MiB
-from ncclmini.viz import costs
-from ncclmini.viz.collectives import before_and_after, example
-from ncclmini.viz.rounds import round_frames
+from ncclmini.viz.illustrations import costs
+from ncclmini.viz.illustrations.collectives import before_and_after, example
+from ncclmini.viz.illustrations.rounds import round_frames
 
 
 def simulate(collective, algo=None, ranks=4, size=120_000, alpha_us=1, bandwidth=10):

@@ -7,9 +7,9 @@ import ncclmini as nm
 from ncclmini.analysis.provenance import Provenance
 from ncclmini.errors import Hang, InvalidArgument
 from ncclmini.units import KiB, MiB
-from ncclmini.viz.channel_lanes import channel_lanes
-from ncclmini.viz.partial_sums import partial_sum_frames
-from ncclmini.viz.zoom import cuts, first_slots, zoom
+from ncclmini.viz.illustrations.channel_lanes import channel_lanes
+from ncclmini.viz.illustrations.partial_sums import partial_sum_frames
+from ncclmini.viz.illustrations.zoom import cuts, first_slots, zoom
 
 
 def digits(k):

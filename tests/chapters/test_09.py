@@ -15,8 +15,8 @@ from ncclmini.course.exercises.ch09_ring_algorithms import EXERCISES, hops
 from ncclmini.course.own_run import draw_run
 from ncclmini.units import KiB, MiB
 from ncclmini.viz.fold import Fold
-from ncclmini.viz.journey import chunk_journey
-from ncclmini.viz.ring_cost import cost_against_measurement, cost_against_ranks
+from ncclmini.viz.illustrations.posts_and_rails import chunk_journey
+from ncclmini.viz.illustrations.ring_cost import cost_against_measurement, cost_against_ranks
 from ncclmini.viz.step_table import step_table
 from tools.chapter_source import CHAPTERS
 

@@ -25,10 +25,10 @@ import ncclmini as nm
 from ncclmini.analysis.measurements import sweep
 from ncclmini.course import check, hint, progress
 from ncclmini.units import KiB, format_size, format_time
-from ncclmini.viz.chunk_journey import journey_frames
 from ncclmini.viz.explorer import Slider, explore
-from ncclmini.viz.first_clock import clock_chart
-from ncclmini.viz.replicas import training_frames
+from ncclmini.viz.illustrations.chunk_journey import journey_frames
+from ncclmini.viz.illustrations.first_clock import clock_chart
+from ncclmini.viz.illustrations.replicas import training_frames
 from ncclmini.viz.stepper import Stepper
 from ncclmini.viz.table import Table
 

@@ -15,11 +15,11 @@
 # %%
 from ncclmini.analysis.measurements import sweep
 from ncclmini.course import check, hint
-from ncclmini.viz.data_sheet import draw_promises
 from ncclmini.viz.explorer import Choice, Slider, explore
-from ncclmini.viz.gpu_anatomy import draw_gpu
-from ncclmini.viz.node_sketch import SKETCH_LINKS, draw_detour, draw_node
-from ncclmini.viz.node_to_node import crossing_frames, draw_pipes
+from ncclmini.viz.illustrations.data_sheet import draw_promises
+from ncclmini.viz.illustrations.gpu_anatomy import draw_gpu
+from ncclmini.viz.illustrations.node_sketch import SKETCH_LINKS, draw_detour, draw_node
+from ncclmini.viz.illustrations.node_to_node import crossing_frames, draw_pipes
 
 # %% [markdown]
 # ## Inside a GPU

@@ -24,13 +24,13 @@ from ncclmini.analysis import formulas
 from ncclmini.analysis.measurements import sweep
 from ncclmini.course import check, hint
 from ncclmini.units import GiB, KiB, MiB, format_size, format_time
-from ncclmini.viz import costs
-from ncclmini.viz.collectives import before_and_after
-from ncclmini.viz.rounds import round_frames
+from ncclmini.viz.illustrations import costs
+from ncclmini.viz.illustrations.collectives import before_and_after
+from ncclmini.viz.illustrations.rounds import round_frames
+from ncclmini.viz.illustrations.two_level import draw_two_levels
 from ncclmini.viz.stepper import Stepper
 from ncclmini.viz.table import Table
 from ncclmini.viz.timeline import timeline
-from ncclmini.viz.two_level import draw_two_levels
 
 # %% [markdown]
 # ## Six ways to share data

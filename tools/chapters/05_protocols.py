@@ -31,7 +31,7 @@ from ncclmini.protocols import fifo, ll, ll128, simple
 from ncclmini.units import MiB, ceil_div, format_time
 from ncclmini.viz.explorer import Choice, Slider, explore
 from ncclmini.viz.fifo import fifo_frames
-from ncclmini.viz.protocols import estimates_beside, fence_diagram, fifo_homes, protocol_race
+from ncclmini.viz.illustrations.protocols import estimates_beside, fence_diagram, fifo_homes, protocol_race
 from ncclmini.viz.source import show_source
 from ncclmini.viz.stepper import Stepper
 from ncclmini.viz.table import Table

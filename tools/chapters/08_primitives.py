@@ -28,15 +28,15 @@ from ncclmini.planning.planner import Planner
 from ncclmini.primitives import Rank
 from ncclmini.settings import Settings
 from ncclmini.units import KiB, MiB, format_size, format_time
-from ncclmini.viz.channel_lanes import channel_lanes
 from ncclmini.viz.explorer import Choice, Slider, explore
 from ncclmini.viz.fifo import fifo_frames
-from ncclmini.viz.fifo_cost import fifo_cost_chart
-from ncclmini.viz.partial_sums import partial_sum_frames
+from ncclmini.viz.illustrations.channel_lanes import channel_lanes
+from ncclmini.viz.illustrations.fifo_cost import fifo_cost_chart
+from ncclmini.viz.illustrations.partial_sums import partial_sum_frames
+from ncclmini.viz.illustrations.zoom import zoom
 from ncclmini.viz.source import show_source
 from ncclmini.viz.stepper import Stepper
 from ncclmini.viz.table import Table
-from ncclmini.viz.zoom import zoom
 
 # %% [markdown]
 # ## A language of four words

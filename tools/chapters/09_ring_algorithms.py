@@ -28,9 +28,9 @@ from ncclmini.course.own_run import draw_run
 from ncclmini.units import KiB, MiB, format_size, format_time
 from ncclmini.viz.explorer import Slider, explore
 from ncclmini.viz.fold import Fold
-from ncclmini.viz.journey import chunk_journey
+from ncclmini.viz.illustrations.posts_and_rails import chunk_journey
+from ncclmini.viz.illustrations.ring_cost import cost_against_measurement, cost_against_ranks
 from ncclmini.viz.ring import ring_frames
-from ncclmini.viz.ring_cost import cost_against_measurement, cost_against_ranks
 from ncclmini.viz.source import show_source
 from ncclmini.viz.step_table import step_table
 from ncclmini.viz.stepper import Stepper

@@ -9,7 +9,7 @@ import numpy as np
 from ncclmini.course.compare import show
 from ncclmini.course.exercise import Exercise, NotYet, trying
 from ncclmini.course.judges import parts, same_as, value
-from ncclmini.viz.node_sketch import DETOUR_LINKS, SKETCH_LINKS
+from ncclmini.viz.illustrations.node_sketch import DETOUR_LINKS, SKETCH_LINKS
 
 Links = dict[tuple[str, str], int]
 

@@ -16,7 +16,7 @@ from ncclmini.planning.chunks import SLOTS, Slotting
 from ncclmini.planning.plan import Part, Plan
 from ncclmini.primitives import Algorithm, Rank
 from ncclmini.units import KiB
-from ncclmini.viz.zoom import Cut, cuts
+from ncclmini.viz.illustrations.zoom import Cut, cuts
 
 TITLE = "Primitives, loops and slots"
 
