@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ncclmini.errors import InvalidUsage
 from ncclmini.planning.call import Call
+from ncclmini.planning.plan import Part
 from ncclmini.schedule import INPUT, OUTPUT, SCRATCH, Span
 from ncclmini.units import ceil_div, round_up, whole_number
 
@@ -36,6 +37,7 @@ class Loop:
     rank: int
     ring: Sequence[int]
     elements: range
+    part: Part | None = None  # the channel's whole share, which this loop is a stretch of
 
     def chunk(self, position: int) -> Chunk:
         """The chunk that belongs to a ring position, which is taken modulo the number of ranks.
