@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ncclmini.algorithms import algorithm_for
 from ncclmini.buffers import describe_call, is_in_place
-from ncclmini.engine.arithmetic import Array, Reducer
+from ncclmini.engine.arithmetic import Array
 from ncclmini.engine.engine import Engine
 from ncclmini.engine.kernel import Kernel
 from ncclmini.engine.pipe import Pipe
@@ -102,5 +102,5 @@ class Communicator:
         algorithm = clique.custom if clique.custom and plan.algorithm == CUSTOM else algorithm_for(plan)
         teams = record(algorithm, plan, clique.planner.channels, self.rank, in_place)
         entry = CallRecord(self.rank, self._calls + 1, plan, in_place, teams)
-        self._stream.enqueue(Kernel(entry, send, recv, Reducer(send.dtype, call.op, self.size), clique.pipe))
+        self._stream.enqueue(Kernel(entry, send, recv, op, clique.pipe))
         self._calls += 1

@@ -30,13 +30,14 @@ class Wait(NamedTuple):
 
 class Kernel:
     def __init__(
-        self, record: CallRecord, send: Array, recv: Array, reducer: Reducer, pipe: Callable[[Ends], Pipe]
+        self, record: CallRecord, send: Array, recv: Array, op: object, pipe: Callable[[Ends], Pipe]
     ) -> None:
         self.record = record
         self.waits: dict[int, Wait] = {}  # by the index of the team
         self._slotting = record.plan.slotting
         self._dtype = send.dtype
-        self._reducer, self._pipe = reducer, pipe
+        self._reducer = Reducer(send.dtype, record.plan.call.op, record.plan.call.ranks)
+        self._pipe = pipe
         self._buffers = {
             channel: {INPUT: send, OUTPUT: recv, SCRATCH: np.zeros(length, send.dtype)}
             for channel, length in _scratch_lengths(record.teams).items()

@@ -1,15 +1,27 @@
 """One call of a collective, described without its data."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from ncclmini.errors import InvalidArgument, unknown_name
-from ncclmini.units import whole_number
+from ncclmini.units import parse_size, whole_number
 
 TYPE_SIZES = {
     **dict.fromkeys(("int8", "uint8", "float8_e4m3fn", "float8_e5m2"), 1),
     **dict.fromkeys(("float16", "bfloat16"), 2),
     **dict.fromkeys(("int32", "uint32", "float32"), 4),
     **dict.fromkeys(("int64", "uint64", "float64"), 8),
+}
+_LARGEST_FLOAT = {
+    "float8_e4m3fn": 448.0,
+    "float8_e5m2": 57344.0,
+    "float16": 65504.0,
+    "bfloat16": (2 - 2**-7) * 2.0**127,
+    "float32": (2 - 2**-23) * 2.0**127,
+    "float64": (2 - 2**-52) * 2.0**1023,
 }
 OPERATORS = ("sum", "prod", "min", "max", "avg")
 COLLECTIVES = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter")
@@ -23,6 +35,48 @@ def collective_named(name: object, known: tuple[str, ...] = COLLECTIVES) -> str:
         if str(name).lower().replace("_", "") == collective.replace("_", ""):
             return collective
     raise InvalidArgument(unknown_name("collective", name, known))
+
+
+def type_named(dtype: Any) -> str:
+    """The name of an element type, from that name or from anything that `np.dtype` accepts."""
+    name = dtype
+    if not (isinstance(dtype, str) and dtype in TYPE_SIZES):  # NumPy alone does not know "bfloat16"
+        with suppress(TypeError, ValueError, SyntaxError):
+            name = np.dtype(dtype).name
+    if not (isinstance(name, str) and name in TYPE_SIZES):
+        raise InvalidArgument(unknown_name("element type", name, TYPE_SIZES))
+    return name
+
+
+def value_range(dtype: str) -> tuple[float, float]:
+    """The lowest and the highest finite value of an element type."""
+    if dtype in _LARGEST_FLOAT:
+        return -_LARGEST_FLOAT[dtype], _LARGEST_FLOAT[dtype]
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
+@dataclass(frozen=True)
+class PreMulSum:
+    """A sum in which this rank's input is first multiplied by `scalar`. Each rank may have its own."""
+
+    scalar: float
+
+    def __post_init__(self) -> None:
+        given: Any = self.scalar
+        number = given.item() if isinstance(given, np.generic | np.ndarray) and given.size == 1 else given
+        if isinstance(number, bool) or not isinstance(number, int | float):
+            raise InvalidArgument(f"A pre-multiplied sum needs one int or float, such as 0.5, not {given!r}.")
+        object.__setattr__(self, "scalar", number)
+
+    def check_suits(self, dtype: str) -> None:
+        """NCCL's scalar has the buffer's type. A float may be rounded to fit; nothing may overflow."""
+        lowest, highest = value_range(dtype)
+        whole = dtype not in _LARGEST_FLOAT
+        if not lowest <= self.scalar <= highest or (whole and self.scalar % 1):
+            raise InvalidArgument(
+                f"The scalar {self.scalar!r} does not suit a buffer of {dtype}. "
+                f"Use a {'whole ' if whole else ''}number from {lowest} to {highest}, or another type."
+            )
 
 
 @dataclass(frozen=True)
@@ -43,13 +97,26 @@ class Call:
             raise InvalidArgument(
                 unknown_name("element type", dtype, TYPE_SIZES) + " Convert with .astype()."
             )
-        if str(op).lower() not in OPERATORS:
+        if not isinstance(op, PreMulSum) and str(op).lower() not in OPERATORS:
             raise InvalidArgument(unknown_name("operator", op, OPERATORS))
         root = whole_number("root", root)
         if root >= ranks:
             raise InvalidArgument(f"root={root} is out of range. Pick a rank from 0 to {ranks - 1}.")
-        kept_op = str(op).lower() if collective in REDUCING else None
+        kept_op = None
+        if collective in REDUCING:
+            # The scalar is left out, so that ranks with different scalars still make the same call.
+            kept_op = "premulsum" if isinstance(op, PreMulSum) else str(op).lower()
+            if count:  # without elements there is nothing to scale
+                _check_scaling(op, kept_op, dtype, ranks)
         return cls(collective, count, dtype, ranks, kept_op, root if collective in ROOTED else None)
+
+    @classmethod
+    def of_size(
+        cls, collective: str, size: int | str, dtype: object, ranks: int, op: object = "sum", root: object = 0
+    ) -> "Call":
+        """The call whose larger buffer has `size` bytes, as in nccl-tests, rounded down to whole elements per rank."""
+        one_element = cls.checked(collective_named(collective), 1, type_named(dtype), ranks, op, root)
+        return replace(one_element, count=parse_size(size) // one_element.size)
 
     @property
     def nccl_name(self) -> str:
@@ -92,3 +159,10 @@ class Call:
             f", {name}={value}" for name, value in (("op", self.op), ("root", self.root)) if value is not None
         )
         return f"{self.collective}({self.count:,} × {self.dtype}{details})"
+
+
+def _check_scaling(op: object, name: str, dtype: str, ranks: int) -> None:
+    if isinstance(op, PreMulSum):
+        op.check_suits(dtype)
+    if ranks == 1 and name in ("avg", "premulsum") and dtype.startswith("float8"):
+        raise InvalidArgument(f"NCCL has no {name} of {dtype} for a single rank. Use sum, or a wider type.")
