@@ -15,10 +15,11 @@ ALGORITHMS = ("Tree", "Ring", "CollNetDirect", "CollNetChain", "NVLS", "NVLSTree
 PROTOCOLS = ("LL", "LL128", "Simple")
 TUNED_COLLECTIVES = ("Broadcast", "Reduce", "AllGather", "ReduceScatter", "AllReduce")
 
+LAUNCHES = ("process", "thread", "single")  # a process for each GPU, a thread for each, or one thread for all
 MAX_CHANNELS = 64
 
 _NAME_LISTS = {"NCCL_ALGO": ALGORITHMS, "NCCL_PROTO": PROTOCOLS}
-_TEXTS = ("NCCL_THREAD_THRESHOLDS",)
+_TEXTS = ("NCCL_THREAD_THRESHOLDS", "NCCL_P2P_LEVEL", "NCCL_NET_GDR_LEVEL", "NCCL_NET")
 _INTEGERS = (
     "NCCL_BUFFSIZE",
     "NCCL_LL_BUFFSIZE",
@@ -31,6 +32,25 @@ _INTEGERS = (
     "NCCL_MAX_CTAS",
     "NCCL_NTHREADS",
     "NCCL_LL128_NTHREADS",
+    "NCCL_LL128_C2C",
+    "NCCL_NET_OVERHEAD",
+    "NCCL_PAT_ENABLE",
+    "NCCL_NVLS_ENABLE",
+    "NCCL_NVLS_CHUNKSIZE",
+    "NCCL_NVLSTREE_MAX_CHUNKSIZE",
+    "NCCL_COLLNET_ENABLE",
+    "NCCL_COLLNET_NODE_THRESHOLD",
+    "NCCL_P2P_DISABLE",
+    "NCCL_P2P_DIRECT_DISABLE",
+    "NCCL_P2P_READ_ENABLE",
+    "NCCL_CUMEM_ENABLE",
+    "NCCL_SHM_DISABLE",
+    "NCCL_IB_DISABLE",
+    "NCCL_NET_GDR_READ",
+    "NCCL_NET_GDR_C2C",
+    "NCCL_NET_DISABLE_INTRA",
+    "NCCL_PXN_DISABLE",
+    "NCCL_CROSS_NIC",
 )
 MODELLED = (*_NAME_LISTS, *_TEXTS, *_INTEGERS)
 
@@ -40,6 +60,7 @@ Environment = Mapping[str, str | int]
 @dataclass(frozen=True)
 class Settings:
     variables: tuple[tuple[str, str], ...] = ()
+    launch: str = "process"
 
     @classmethod
     def read(
@@ -49,6 +70,7 @@ class Settings:
         algo: str | None = None,
         proto: str | None = None,
         channels: int | None = None,
+        launch: str = "process",
     ) -> "Settings":
         """Check `env` and merge the shorthands into it. A shorthand wins over the variable it stands for."""
         if not isinstance(env, Mapping | None):
@@ -65,7 +87,9 @@ class Settings:
             if whole_number("channels", channels, minimum=1) > MAX_CHANNELS:
                 raise InvalidArgument(f"NCCL has at most {MAX_CHANNELS} channels, not {channels}.")
             variables["NCCL_MIN_NCHANNELS"] = variables["NCCL_MAX_NCHANNELS"] = str(channels)
-        settings = cls(tuple(sorted(variables.items())))
+        if str(launch).lower() not in LAUNCHES:
+            raise InvalidArgument(unknown_name("launch", launch, LAUNCHES))
+        settings = cls(tuple(sorted(variables.items())), launch.lower())
         # As in NCCL, a bad value fails when the communicator is made, not at the first call that needs it.
         for name in _INTEGERS:
             settings.integer(name, 0)
