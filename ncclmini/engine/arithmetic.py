@@ -1,33 +1,44 @@
 """Reduction: one operator on one element type, with every single operation rounded to that type."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from ncclmini.engine import fused
+from ncclmini.planning.call import Call, PreMulSum, value_range
 
-_OPERATIONS = {"sum": np.add, "avg": np.add, "prod": np.multiply, "min": np.fmin, "max": np.fmax}
+Array = NDArray[Any]
+Operation = Callable[[Array, Array], Array]
 
 
 class Reducer:
-    def __init__(self, dtype: np.dtype[Any], op: str | None, ranks: int) -> None:
-        self._operation = _OPERATIONS[op or "sum"]
-        integer = dtype.kind in "iu"
+    """One rank's arithmetic in one call. `op` is as the user gave it, since `call` does not hold the scalar."""
+
+    def __init__(self, call: Call, op: object, dtype: np.dtype[Any], protocol: str) -> None:
+        self._protocol = protocol
+        self._operation, self._multiply = _operation(call.op, call.dtype), _operation("prod", call.dtype)
         # NCCL averages floats by scaling each input first, and integers by dividing the finished sum.
-        self._scale = np.array(1 / ranks).astype(dtype) if op == "avg" and not integer else None
-        self._divisor = ranks if op == "avg" and integer else 1
+        self._scale = _scale(call, op, dtype)
+        self._divisor = call.ranks if call.op == "avg" and self._scale is None else 1
+        self.fuses = self._scale is not None and fused.ever_fuses(call.dtype, protocol)
 
     def prepare(self, values: Array) -> Array:
         """What a rank's input is worth in the reduction (NCCL's pre-operation)."""
-        return values if self._scale is None else values * self._scale
+        return values if self._scale is None else self._multiply(values, self._scale)
 
     def fold(self, operands: Sequence[Array]) -> Array:
         total = operands[0]
         for operand in operands[1:]:
             total = self._operation(total, operand)
         return total
+
+    def prepare_and_fold(self, operands: Sequence[Array]) -> Array:
+        """Where the reducer `fuses`, scaling the first operand and adding the second are one instruction."""
+        assert self._scale is not None
+        local, first, *others = operands
+        return self.fold([fused.scale_and_add(self._scale, local, first, self._protocol), *others])
 
     def finish(self, total: Array) -> Array:
         """The result from the finished reduction (NCCL's post-operation). Division rounds towards zero."""
@@ -36,3 +47,52 @@ class Reducer:
         wide = total.astype(np.uint64 if total.dtype.kind == "u" else np.int64)
         quotient: Array = (wide - np.fmod(wide, self._divisor)) // self._divisor
         return quotient.astype(total.dtype)
+
+
+def _scale(call: Call, op: object, dtype: np.dtype[Any]) -> Array | None:
+    """What each input is multiplied by, in the element type. None: nothing."""
+    if not (call.op and call.count):
+        return None
+    integer = dtype.kind in "iu"
+    if isinstance(op, PreMulSum):
+        if integer:
+            return np.array(int(op.scalar), dtype)
+        return fused.round_once(np.array([float(op.scalar)]), dtype).reshape(())
+    if call.op == "avg" and not integer:
+        # For the narrow types NCCL rounds 1/n twice, by way of float32.
+        return np.array(1 / call.ranks, np.float64 if dtype == np.float64 else np.float32).astype(dtype)
+    return None
+
+
+def _operation(op: str | None, dtype: str) -> Operation:
+    floating = "float" in dtype
+    operation: Operation = np.add
+    if op == "prod":
+        operation = np.multiply
+    elif op == "min":
+        operation = _float_min if floating else np.minimum
+    elif op == "max":
+        operation = _float_max if floating else np.maximum
+    return _saturating(operation, *value_range(dtype)) if dtype.startswith("float8") else operation
+
+
+def _float_min(a: Array, b: Array) -> Array:
+    """A NaN loses to any number, and −0 is less than +0. `np.fmin` does not promise the second."""
+    return np.where(np.isnan(a) | (b < a) | ((b == a) & np.signbit(b)), b, a)
+
+
+def _float_max(a: Array, b: Array) -> Array:
+    return np.where(np.isnan(a) | (b > a) | ((b == a) & np.signbit(a)), b, a)
+
+
+def _saturating(operation: Operation, lowest: float, highest: float) -> Operation:
+    """An 8-bit float does not overflow: anything too large, even infinity, becomes the largest finite value.
+
+    NCCL computes in float16. For a single operation float32 gives the same bits, and NumPy is faster at it.
+    """
+
+    def saturated(a: Array, b: Array) -> Array:
+        wide = operation(a.astype(np.float32), b.astype(np.float32))
+        return wide.clip(lowest, highest).astype(a.dtype)
+
+    return saturated

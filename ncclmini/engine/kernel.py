@@ -36,7 +36,7 @@ class Kernel:
         self.waits: dict[int, Wait] = {}  # by the index of the team
         self._slotting = record.plan.slotting
         self._dtype = send.dtype
-        self._reducer = Reducer(send.dtype, record.plan.call.op, record.plan.call.ranks)
+        self._reducer = Reducer(record.plan.call, op, send.dtype, self._slotting.protocol)
         self._pipe = pipe
         self._buffers = {
             channel: {INPUT: send, OUTPUT: recv, SCRATCH: np.zeros(length, send.dtype)}
@@ -109,15 +109,16 @@ class Kernel:
         """Reduce one slice, the local value first and then the sources in order, and store it if asked to."""
         reducer = self._reducer
         operands = received
+        fused = reducer.fuses and bool(received) and {span.buffer for span in step.reads} == {INPUT}
         if step.reads:
             pieces = [
-                reducer.prepare(piece) if name == INPUT else piece
+                reducer.prepare(piece) if name == INPUT and not fused else piece
                 for name, piece in _pieces(step.reads, buffers, start, stop)
             ]
             # A FIFO keeps the array that it is given, so that must not be a view of the user's buffer.
             local = pieces[0] if received and len(pieces) == 1 else np.concatenate(pieces)
             operands = [local, *received]
-        value = reducer.fold(operands)
+        value = reducer.prepare_and_fold(operands) if fused else reducer.fold(operands)
         if len(operands) > 1 and step.writes and step.writes[0].buffer == OUTPUT:
             value = reducer.finish(value)
         stored = 0
