@@ -58,7 +58,7 @@ def _multiply_add_float64(scale: float, values: Array, addends: Array) -> Array:
     safe = (abs(product) > 1e-270) & (abs(product) + abs(addends) + abs(values) + abs(scale) < 1e290)
     if safe.all():
         return result
-    finite = np.isfinite(values)
+    finite = np.isfinite(values) & math.isfinite(scale)
     # Zeros, infinities and NaNs need no rounding. A finite product cannot change an infinite addend.
     plain = np.where(finite & np.isinf(addends), addends, total)
     result = np.where(safe, result, plain)
