@@ -2,9 +2,14 @@
 
 from dataclasses import dataclass
 
-from ncclmini.errors import InvalidArgument
+from ncclmini.datafiles import data_path
+from ncclmini.errors import InvalidArgument, unknown_name
+from ncclmini.hardware import cluster_file
 from ncclmini.hardware.link import Link
+from ncclmini.hardware.node import Node
 from ncclmini.units import quantity, whole_number
+
+PRESETS = ("dgx-1", "dgx-a100", "dgx-h100", "dgx-b200", "gh200", "pcie-box-4", "pcie-box-8", "h100-tcp")
 
 
 @dataclass(frozen=True)
@@ -17,11 +22,69 @@ class IdealNetwork:
 
 @dataclass(frozen=True, repr=False)
 class Cluster:
-    """Make one with `Cluster.ideal`."""
+    """Make one with `Cluster.preset`, `Cluster.ideal`, `Cluster.load` or a `Machine`.
+
+    A real cluster is `nodes` copies of one `node`, and GPU g of node n has rank n × `gpus_per_node` + g.
+    The ideal one has a `network` instead, and one GPU per node.
+    """
 
     name: str
-    ranks: int
-    network: IdealNetwork
+    nodes: int
+    node: Node | None = None
+    network: IdealNetwork | None = None
+
+    @property
+    def gpus_per_node(self) -> int:
+        return len(self.node.gpus) if self.node else 1
+
+    @property
+    def ranks(self) -> int:
+        return self.nodes * self.gpus_per_node
+
+    @classmethod
+    def of(cls, node: Node, nodes: int = 1, name: str = "custom") -> "Cluster":
+        """`nodes` copies of `node`, on a network in which any NIC reaches any other."""
+        if not isinstance(node, Node):
+            raise InvalidArgument(f"node must be a Node, such as another cluster's .node, not {node!r}.")
+        if not isinstance(name, str) or not name.strip() or not name.isprintable():
+            raise InvalidArgument(f"A cluster's name must be one line of text, not {name!r}.")
+        if whole_number("nodes", nodes, minimum=1) > 1 and not node.nics:
+            raise InvalidArgument(
+                f"{nodes} nodes cannot reach each other without a NIC. Add one to the node."
+            )
+        return cls(name, int(nodes), node)
+
+    @classmethod
+    def preset(
+        cls, name: str, nodes: int = 1, gpus_per_node: int | None = None, nic_gbps: float | None = None
+    ) -> "Cluster":
+        """`nodes` machines of a well-known kind: "dgx-1", "dgx-a100", "dgx-h100", "dgx-b200", "gh200",
+        "pcie-box-4", "pcie-box-8" or "h100-tcp".
+
+        `gpus_per_node` keeps the first GPUs and all the NICs. `nic_gbps` sets every NIC's speed, in Gb/s.
+        """
+        if not isinstance(name, str) or name.lower() not in PRESETS:
+            raise InvalidArgument(unknown_name("preset", name, PRESETS))
+        name, _, node = cluster_file.read(data_path("presets", f"{name.lower()}.json"))
+        if gpus_per_node is not None:
+            node = node.with_gpus(gpus_per_node)
+        if nic_gbps is not None:
+            node = node.with_nic_speed(quantity("nic_gbps", nic_gbps, may_be_zero=False))
+        return cls.of(node, nodes, name)
+
+    @classmethod
+    def load(cls, path: cluster_file.FileName, nodes: int | None = None) -> "Cluster":
+        """The cluster in a file that `save` wrote, or that you did. `nodes` replaces the file's count."""
+        name, nodes_in_file, node = cluster_file.read(path)
+        return cls.of(node, nodes_in_file if nodes is None else nodes, name)
+
+    def save(self, path: cluster_file.FileName, *, overwrite: bool = False) -> None:
+        """Write this cluster as JSON. A file that exists is left alone unless `overwrite` is True."""
+        if self.node is None:
+            raise InvalidArgument(
+                "The ideal cluster has no devices to save. Make it again with Cluster.ideal."
+            )
+        cluster_file.write(path, self.name, self.nodes, self.node, overwrite=overwrite)
 
     @classmethod
     def ideal(
@@ -52,9 +115,14 @@ class Cluster:
             quantity("alpha_us", alpha_us),
             int(atomic_bytes),
         )
-        return cls("ideal", whole_number("ranks", ranks, minimum=1), IdealNetwork(port, bool(overheads)))
+        return cls(
+            "ideal", whole_number("ranks", ranks, minimum=1), None, IdealNetwork(port, bool(overheads))
+        )
 
     def __repr__(self) -> str:
+        if self.network is None:
+            nodes, gpus = self.nodes, self.gpus_per_node
+            return f"<{self.name} cluster: {nodes} node{'s' * (nodes > 1)} of {gpus} GPU{'s' * (gpus > 1)}>"
         port = self.network.port
         return (
             f"<ideal cluster: {self.ranks} GPUs, α = {port.per_message_us:g} µs, B = {port.bandwidth:g} GB/s>"

@@ -1,0 +1,143 @@
+"""A real cluster as NCCL sees it: its nodes, the routes through each, and the transport between any two ranks."""
+
+from dataclasses import replace
+from itertools import accumulate, combinations
+
+from ncclmini.errors import InvalidArgument, InvalidUsage
+from ncclmini.hardware.cluster import Cluster
+from ncclmini.hardware.paths import DISTANCE
+from ncclmini.planning.access import Access
+from ncclmini.planning.graphs import HEADS, Graph, Route
+from ncclmini.planning.search import search_graphs
+from ncclmini.planning.stored_routes import stored_graphs
+from ncclmini.planning.transport import Transport, choose_transport
+from ncclmini.settings import Settings
+from ncclmini.units import whole_number
+
+
+class Topology:
+    """To NCCL a node is a set of GPUs that need no network between them, so one machine can be several nodes.
+
+    `graphs` has the keys "Ring" and "Tree", and "NVLS" and "CollNet" where those exist. Their routes number
+    the GPUs within one such node. If a machine is split, they name no NICs, and each GPU uses its nearest.
+    """
+
+    def __init__(self, cluster: Cluster, settings: Settings) -> None:
+        if cluster.node is None:
+            raise InvalidArgument("The ideal cluster has no topology. Use Cluster.preset or a Machine.")
+        node = cluster.node
+        self.cluster, self.settings = cluster, settings
+        self.access = Access(node, settings)
+        self.gpus_per_node = _gpus_that_need_no_network(self.access)
+        self.nodes = cluster.ranks // self.gpus_per_node
+        if self.nodes > 1 and not self.access.nics:
+            raise InvalidUsage(
+                "Without SHM some of these GPUs need the network, and the node has no NIC. "
+                "Add one, or unset NCCL_SHM_DISABLE."
+            )
+        capabilities = {int(gpu.compute_capability) for gpu in node.gpus}
+        self.compute_capability, self.mixed_gpus = min(capabilities), len(capabilities) > 1
+        self.cpu_arch, self.cpu_vendor = node.cpus[0].arch, node.cpus[0].vendor
+        self.has_nvswitch = node.has_nvswitch
+        self.has_sharp = (
+            settings.integer("NCCL_COLLNET_ENABLE", 0) == 1
+            and self.nodes > 1
+            and self.access.network.name == "IB"
+            and all(node.nics[nic].kind == "infiniband" for nic in self.access.nics)
+        )
+
+        cross_nic = settings.integer("NCCL_CROSS_NIC", 2)
+        if cross_nic not in (0, 1, 2):
+            raise InvalidUsage(
+                f"NCCL_CROSS_NIC must be 0 (never), 1 (freely) or 2 (if better), not {cross_nic}."
+            )
+        stored = stored_graphs(cluster, self.access, cross_nic) if self.nodes == cluster.nodes else None
+        self.searched = stored is None
+        self.graphs = stored or self._search(cross_nic)
+        if not settings.integer("NCCL_NVLS_ENABLE", 2):
+            self.graphs.pop("NVLS", None)
+        if self.has_sharp:
+            self.graphs["CollNet"] = _one_head_per_nic(self.graphs["Tree"])
+
+    def transport(
+        self, sender: int, receiver: int, nic_out: int | None = None, nic_in: int | None = None
+    ) -> Transport:
+        """How one rank sends to another. The NICs matter only if that is by network; None is a GPU's nearest."""
+        for what, rank in (("sender", sender), ("receiver", receiver)):
+            if whole_number(what, rank) >= self.cluster.ranks:
+                raise InvalidArgument(
+                    f"{what} must be a rank from 0 to {self.cluster.ranks - 1}, not {rank}."
+                )
+        if sender == receiver:
+            raise InvalidArgument(f"Rank {sender} needs no transport to itself: that is a local copy.")
+        return choose_transport(self.access, int(sender), int(receiver), nic_out, nic_in)
+
+    def p2p_channels_wanted(self, pool: int) -> int:
+        """The fewest send/recv channels that any pair of ranks asks for, when there are `pool` to share."""
+        wanted = []
+        for (sender, receiver), path in self.access.gpu_to_gpu.items():
+            if sender // self.gpus_per_node == receiver // self.gpus_per_node:
+                links = round(path.bandwidth / self.access.node.gpus[sender].nvlink_bandwidth, 3)
+                wanted.append(2 * max(1, int(links)) if path.type == "NVL" else 2)
+        if self.nodes > 1:
+            usual = 2 if self.cluster.ranks <= 2 * pool else 1
+            needed = min(self._nics_to_match_cpu_link(gpu) for gpu in self.access.gpus)
+            wanted.append(max(usual, needed))
+        return min(wanted, default=pool)
+
+    def _nics_to_match_cpu_link(self, gpu: int) -> int:
+        node, nics = self.access.node, self.access.nearest_nics(gpu)
+        to_cpu = node.path(f"gpu{gpu}", node.cpu_of(f"gpu{gpu}"))
+        if len(to_cpu.wires) > 1:
+            return 0
+        totals = accumulate(node.nics[nic].bandwidth for nic in nics)
+        return next((count for count, total in enumerate(totals, 1) if total >= to_cpu.bandwidth), len(nics))
+
+    def _search(self, cross_nic: int) -> dict[str, Graph]:
+        size, gpus = self.gpus_per_node, self.access.gpus
+        parts = [
+            search_graphs(self.access, gpus[first : first + size], self.nodes > 1, cross_nic)
+            for first in gpus[::size]
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        shared = [name for name in parts[0] if all(name in part for part in parts)]
+        graphs = {name: _worst_of([part[name] for part in parts]) for name in shared}
+        return graphs
+
+
+def _gpus_that_need_no_network(access: Access) -> int:
+    """The size of a node. Ours must be equal runs of ranks, so unequal groups are cut up until they are."""
+    group = list(access.gpus)
+    for one, other in combinations(access.gpus, 2):
+        if group[one] != group[other] and access.inside(one, other)[0] != "NET":
+            group = [group[one] if label == group[other] else label for label in group]
+    return next(
+        size
+        for size in range(len(group), 0, -1)
+        if len(group) % size == 0 and all(group[gpu] == group[gpu - gpu % size] for gpu in access.gpus)
+    )
+
+
+def _worst_of(graphs: list[Graph]) -> Graph:
+    """What the parts of a split machine agree on: the fewest routes, the lowest speeds and the worst paths."""
+    return replace(
+        graphs[0],
+        routes=tuple(Route(route.gpus) for route in graphs[0].routes[: min(len(g.routes) for g in graphs)]),
+        intra_speed=min(graph.intra_speed for graph in graphs),
+        inter_speed=min(graph.inter_speed for graph in graphs),
+        intra_type=max((graph.intra_type for graph in graphs), key=DISTANCE.__getitem__),
+        inter_type=max((graph.inter_type for graph in graphs), key=DISTANCE.__getitem__),
+        same_routes=all(graph.same_routes for graph in graphs),
+        cross_nic=0,
+    )
+
+
+def _one_head_per_nic(tree: Graph) -> Graph:
+    """Our convention for CollNet: the first tree route of each NIC, at the tree's speeds. No GPU heads two."""
+    routes: list[Route] = []
+    for route in tree.routes:
+        taken = route.nic_in is not None and any(route.nic_in == other.nic_in for other in routes)
+        if not taken and all(route.gpus[0] != other.gpus[0] for other in routes):
+            routes.append(Route(route.gpus, route.nic_in, route.nic_in))
+    return replace(tree, pattern=HEADS, routes=tuple(routes), same_routes=len(routes) == 1, cross_nic=0)

@@ -1,0 +1,100 @@
+"""Which transport carries one connection: the first of P2P, SHM and NET that accepts it."""
+
+from dataclasses import dataclass
+
+from ncclmini.errors import InvalidArgument, InvalidUsage
+from ncclmini.hardware.paths import Path
+from ncclmini.planning.access import Access, Verdict
+from ncclmini.units import whole_number
+
+
+@dataclass(frozen=True)
+class Transport:
+    """`paths` is one path for P2P; to host memory and from it for SHM; to a NIC and from a NIC for NET.
+
+    Without GPUDirect RDMA, a path to or from a NIC goes by way of the GPU's own CPU.
+    """
+
+    kind: str  # "P2P", "SHM" or "NET"
+    name: str  # as the sender logs it
+    reason: str
+    paths: tuple[Path, ...]
+    nic_out: int | None = None
+    nic_in: int | None = None
+    gdr_send: bool = False
+    gdr_recv: bool = False
+    relay: int | None = None  # the rank that passes the data on: to its NIC (PXN), or to the receiver (NVB)
+    read: bool = False  # the Simple FIFO is at the sender, and the receiver reads across the link
+
+
+def choose_transport(
+    access: Access, sender: int, receiver: int, nic_out: int | None, nic_in: int | None
+) -> Transport:
+    """`sender` and `receiver` are ranks. A NIC of None is the nearest to that rank's GPU."""
+    (host, source), (other_host, target) = (
+        divmod(sender, len(access.gpus)),
+        divmod(receiver, len(access.gpus)),
+    )
+    kind, reason = (
+        access.inside(source, target) if host == other_host else ("NET", "The GPUs are in different nodes.")
+    )
+    if kind == "P2P":
+        return _p2p(access, source, target, sender - source, reason)
+    if kind == "SHM":
+        paths = access.through_host(f"gpu{source}", f"gpu{target}", target)  # the receiver allocates the FIFO
+        return Transport("SHM", "SHM/direct/direct", reason, paths)
+    if not access.nics:
+        raise InvalidUsage(f"{reason} But this node has no NIC. Add one, or unset NCCL_SHM_DISABLE.")
+    nic_out, nic_in = _nic(access, source, nic_out, "nic_out"), _nic(access, target, nic_in, "nic_in")
+    return _net(access, source, target, nic_out, nic_in, sender - source, reason)
+
+
+def _p2p(access: Access, source: int, target: int, first_rank: int, reason: str) -> Transport:
+    settings, path = access.settings, access.gpu_to_gpu[source, target]
+    if path.type == "NVB":
+        relay = first_rank + int(path.devices[1].removeprefix("gpu"))
+        reason += f" The FIFO is in the GPU between them, rank {relay}."
+        return Transport("P2P", "P2P/indirect", reason, (path,), relay=relay)
+    if settings.launch != "process" and not settings.integer("NCCL_P2P_DIRECT_DISABLE", 0):
+        mapping = "direct pointer"
+    else:
+        mapping = "CUMEM" if settings.integer("NCCL_CUMEM_ENABLE", 1) else "IPC"
+    ampere = all(access.node.gpus[gpu].compute_capability == 80 for gpu in (source, target))
+    read = bool(settings.integer("NCCL_P2P_READ_ENABLE", ampere and path.type == "NVL"))
+    return Transport("P2P", f"P2P/{mapping}{'/read' * read}", reason, (path,), read=read)
+
+
+def _net(
+    access: Access, source: int, target: int, nic_out: int, nic_in: int, first_rank: int, reason: str
+) -> Transport:
+    name = f"NET/{access.network.name}/{access.nics.index(nic_out)}"
+    relay = access.relay(source, nic_out)
+    last = source if relay is None else relay
+    send, receive = access.gdr(last, nic_out, sending=True), access.gdr(target, nic_in)
+
+    outward = access.gpu_to_nic[source, nic_out]
+    if not send.allowed:
+        outward = access.staged(f"gpu{source}", f"nic{nic_out}", last)
+    if relay is not None:
+        relay += first_rank
+        name += f"({relay})"
+        reason += f" The sender reaches NIC {nic_out} through rank {relay}, whose NIC it is (PXN)."
+    if send == receive:
+        reason += _about_gdr("at both ends", send)
+    else:
+        reason += _about_gdr("for sending", send) + _about_gdr("for receiving", receive)
+    paths = (outward, access.nic_to_gpu[nic_in, target])
+    name += "/GDRDMA" * send.allowed
+    return Transport("NET", name, reason, paths, nic_out, nic_in, send.allowed, receive.allowed, relay)
+
+
+def _about_gdr(where: str, verdict: Verdict) -> str:
+    return f" GPUDirect RDMA is {'on' if verdict.allowed else 'off'} {where} because {verdict.reason}."
+
+
+def _nic(access: Access, gpu: int, nic: int | None, what: str) -> int:
+    if nic is None:
+        return access.nearest_nics(gpu)[0]
+    if whole_number(what, nic) not in access.nics:
+        raise InvalidArgument(f"{what} must be one of the NICs in use, {list(access.nics)}, not {nic}.")
+    return int(nic)
