@@ -1,4 +1,4 @@
-"""One collective in one line: `run`."""
+"""One collective in one line: `run` it with data, or `plan` it without."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from ncclmini.engine.trace import Trace
 from ncclmini.errors import InvalidArgument
 from ncclmini.hardware.cluster import Cluster
 from ncclmini.planning.call import Call, collective_named
+from ncclmini.planning.channels import Channel
 from ncclmini.planning.plan import Plan
 from ncclmini.planning.planner import Planner
 from ncclmini.primitives import Algorithm
@@ -34,7 +35,8 @@ class Run:
         plan, call = self.plan, self.plan.call
         return (
             f"<{call.nccl_name} of {format_size(call.size)} on {call.ranks} ranks by {plan.algorithm} "
-            f"and {plan.protocol}: {format_time(self.time_us)}, simulated>"
+            f"and {plan.protocol}: {format_time(self.time_us)}, simulated"
+            f"{'' if plan.estimate_us is None else ' and not calibrated'}>"
         )
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
@@ -51,6 +53,7 @@ def run(
     algo: str | Algorithm | None = None,
     proto: str | None = None,
     channels: int | None = None,
+    launch: str = "process",
     env: Environment | None = None,
     in_place: bool = False,
     keep_slots: bool = False,
@@ -63,7 +66,7 @@ def run(
     `keep_slots` lets `trace.fifo` show the bytes of a large run too, at the price of the memory.
     """
     custom, name = (algo, None) if callable(algo) else (None, algo)
-    planner = Planner(cluster, Settings.read(env, algo=name, proto=proto, channels=channels))
+    planner = Planner(cluster, Settings.read(env, algo=name, proto=proto, channels=channels, launch=launch))
     call, arrays = _checked_inputs(collective_named(collective), inputs, cluster.ranks, op, root)
     engine = Engine(keep_slots)
     clique = Clique(engine, planner, custom)
@@ -74,6 +77,35 @@ def run(
         outputs.append(recv if call.has_output(rank) else None)
     engine.run()
     return Run(outputs, engine.trace.time_us, clique.plan(call), engine.trace)
+
+
+def plan(
+    collective: str,
+    size: int | str,
+    cluster: Cluster,
+    *,
+    dtype: object = "float32",
+    op: str = "sum",
+    root: int = 0,
+    algo: str | None = None,
+    proto: str | None = None,
+    channels: int | None = None,
+    launch: str = "process",
+    env: Environment | None = None,
+) -> Plan:
+    """What NCCL would decide for a call of `size` bytes, such as 4096 or "1 GiB". No data moves.
+
+    As in nccl-tests, the size of an AllGather or a ReduceScatter is that of all the ranks' blocks together.
+    """
+    planner = Planner(cluster, Settings.read(env, algo=algo, proto=proto, channels=channels, launch=launch))
+    return planner.plan(Call.of_size(collective, size, dtype, cluster.ranks, op, root))
+
+
+def build_channels(
+    cluster: Cluster, *, channels: int | None = None, env: Environment | None = None
+) -> list[Channel]:
+    """The ring and the tree of each channel that a communicator over the whole cluster would have."""
+    return Planner(cluster, Settings.read(env, channels=channels)).channels
 
 
 def _checked_inputs(

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass
+from functools import partial
 
 from ncclmini.algorithms import algorithm_for
 from ncclmini.buffers import describe_call, is_in_place
@@ -11,11 +12,11 @@ from ncclmini.engine.kernel import Kernel
 from ncclmini.engine.pipe import Pipe
 from ncclmini.engine.stream import Stream
 from ncclmini.engine.trace import CallRecord, Ends
-from ncclmini.planning.call import Call
+from ncclmini.planning.call import Call, PreMulSum
 from ncclmini.planning.plan import CUSTOM, Plan
 from ncclmini.planning.planner import Planner
 from ncclmini.primitives import Algorithm, record
-from ncclmini.transports.ideal import ideal_route
+from ncclmini.transports import route_between
 from ncclmini.units import PS_PER_US
 
 
@@ -33,14 +34,17 @@ class Clique:
 
     def plan(self, call: Call) -> Plan:
         if call not in self._plans:
-            plan = self._plans[call] = self.planner.plan(call, custom=self.custom is not None)
+            plan = self._plans[call] = (
+                self.planner.plan_custom(call) if self.custom else self.planner.plan(call)
+            )
             if plan.algorithm == CUSTOM:
                 self.slot_sizes[plan.protocol] = plan.slotting.slot_size
         return self._plans[call]
 
-    def pipe(self, ends: Ends) -> Pipe:
+    def pipe(self, algorithm: str, ends: Ends) -> Pipe:
+        """The algorithm that first uses a connection decides its NICs."""
         if ends not in self._pipes:
-            route = ideal_route(self.planner.cluster.network, ends.sender, ends.receiver)
+            route = route_between(self.planner, *ends, algorithm)
             self._pipes[ends] = self.engine.new_pipe(ends, route, self.slot_sizes)
         return self._pipes[ends]
 
@@ -68,7 +72,7 @@ class Communicator:
         """The time on the virtual clock."""
         return self._clique.engine.clock.now / PS_PER_US
 
-    def all_reduce(self, sendbuff: Array, recvbuff: Array, *, op: str = "sum") -> None:
+    def all_reduce(self, sendbuff: Array, recvbuff: Array, *, op: str | PreMulSum = "sum") -> None:
         """Every rank gets the reduction of all the `sendbuff`s."""
         self._enqueue("all_reduce", sendbuff, recvbuff, op=op)
 
@@ -76,7 +80,9 @@ class Communicator:
         """Every rank gets the root's `sendbuff`."""
         self._enqueue("broadcast", sendbuff, recvbuff, root=root)
 
-    def reduce(self, sendbuff: Array, recvbuff: Array | None, *, op: str = "sum", root: int = 0) -> None:
+    def reduce(
+        self, sendbuff: Array, recvbuff: Array | None, *, op: str | PreMulSum = "sum", root: int = 0
+    ) -> None:
         """The root gets the reduction of all the `sendbuff`s. No other `recvbuff` is touched."""
         self._enqueue("reduce", sendbuff, recvbuff, op=op, root=root)
 
@@ -84,9 +90,13 @@ class Communicator:
         """Every rank gets all the `sendbuff`s, in rank order."""
         self._enqueue("all_gather", sendbuff, recvbuff)
 
-    def reduce_scatter(self, sendbuff: Array, recvbuff: Array, *, op: str = "sum") -> None:
+    def reduce_scatter(self, sendbuff: Array, recvbuff: Array, *, op: str | PreMulSum = "sum") -> None:
         """Rank r gets block r of the reduction of all the `sendbuff`s."""
         self._enqueue("reduce_scatter", sendbuff, recvbuff, op=op)
+
+    def premul_sum(self, scalar: float) -> PreMulSum:
+        """An operator for `op=`: a sum in which this rank's input is first multiplied by `scalar`."""
+        return PreMulSum(scalar)
 
     def synchronize(self) -> Synchronize:
         """Await this to wait until everything that this rank has enqueued is done."""
@@ -102,5 +112,5 @@ class Communicator:
         algorithm = clique.custom if clique.custom and plan.algorithm == CUSTOM else algorithm_for(plan)
         teams = record(algorithm, plan, clique.planner.channels, self.rank, in_place)
         entry = CallRecord(self.rank, self._calls + 1, plan, in_place, teams)
-        self._stream.enqueue(Kernel(entry, send, recv, op, clique.pipe))
+        self._stream.enqueue(Kernel(entry, send, recv, op, partial(clique.pipe, plan.algorithm)))
         self._calls += 1

@@ -40,6 +40,8 @@ class Rank:
         self.root = call.root or 0
         self.root_position = ring.index(self.root)
         self.in_place = in_place
+        self.parent = channel.parent[number] if channel.parent[number] >= 0 else None
+        self.children = tuple(channel.children[number])
         self._sources: tuple[int, ...] = (ring[self.position - 1],)
         self._destinations: tuple[int, ...] = (ring[(self.position + 1) % self.size],)
         self._call = call
@@ -168,6 +170,6 @@ def record(
         recorder = Rank(plan.call, rank, part.channel, channel, in_place)
         for number, elements in enumerate(plan.loops(part)):
             recorder._recording.loop = number
-            algorithm(recorder, Loop(plan.call, rank, channel.ring, elements))
+            algorithm(recorder, Loop(plan.call, rank, channel.ring, elements, part))
         teams += [team for team in recorder._recording.teams.values() if team.steps]
     return teams

@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from types import FrameType
 
@@ -96,6 +96,9 @@ class Settings:
         for name in _NAME_LISTS:
             settings.allowed(name, "AllReduce")
         return settings
+
+    def with_variable(self, name: str, value: str) -> "Settings":
+        return replace(self, variables=tuple(sorted({**dict(self.variables), name: value}.items())))
 
     def text(self, name: str) -> str | None:
         return dict(self.variables).get(name)

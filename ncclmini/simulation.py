@@ -25,10 +25,13 @@ class Simulation:
         algo: str | None = None,
         proto: str | None = None,
         channels: int | None = None,
+        launch: str = "process",
         env: Environment | None = None,
         keep_slots: bool = False,
     ) -> None:
-        self._planner = Planner(cluster, Settings.read(env, algo=algo, proto=proto, channels=channels))
+        self._planner = Planner(
+            cluster, Settings.read(env, algo=algo, proto=proto, channels=channels, launch=launch)
+        )
         self._keep_slots = keep_slots
         self.trace = Trace()
 

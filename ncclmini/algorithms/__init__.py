@@ -1,6 +1,7 @@
 """What each rank does: one plain function of a rank and a loop for each algorithm and collective."""
 
-from ncclmini.algorithms import ring
+from ncclmini.algorithms import pat, ring, tree
+from ncclmini.errors import InvalidUsage
 from ncclmini.loop import Loop
 from ncclmini.planning.plan import COPY, Plan
 from ncclmini.primitives import Algorithm, Rank
@@ -11,11 +12,21 @@ _ALGORITHMS: dict[tuple[str, str], Algorithm] = {
     ("Ring", "all_gather"): ring.ring_all_gather,
     ("Ring", "broadcast"): ring.ring_broadcast,
     ("Ring", "reduce"): ring.ring_reduce,
+    ("Tree", "all_reduce"): tree.tree_all_reduce,
+    ("PAT", "all_gather"): pat.pat_all_gather,
+    ("PAT", "reduce_scatter"): pat.pat_reduce_scatter,
 }
 
 
 def algorithm_for(plan: Plan) -> Algorithm:
-    return _alone if plan.algorithm == COPY else _ALGORITHMS[plan.algorithm, plan.call.collective]
+    if plan.algorithm == COPY:
+        return _alone
+    if (plan.algorithm, plan.call.collective) not in _ALGORITHMS:
+        raise InvalidUsage(
+            f"NCCL would run this {plan.call.nccl_name} with {plan.algorithm}, which ncclmini can plan but not yet "
+            'run. Pass algo="Ring", or algo="^NVLS,NVLSTree,CollNetDirect,CollNetChain" for the best of the rest.'
+        )
+    return _ALGORITHMS[plan.algorithm, plan.call.collective]
 
 
 def _alone(rank: Rank, loop: Loop) -> None:

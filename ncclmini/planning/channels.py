@@ -1,25 +1,69 @@
-"""Channels: the independent lanes of a communicator. Each is one CUDA block, with a ring of its own."""
+"""Channels: the independent lanes of a communicator. Each is one CUDA block, with a ring and a tree of its own.
+
+The search finds routes through one node. Here they are stitched across all nodes (src/graph/connect.cc in NCCL).
+"""
 
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
-from ncclmini.settings import MAX_CHANNELS, Settings
+from ncclmini.planning.graphs import PLAIN_TREE, Graph, Route
+from ncclmini.planning.trees import TREES
 
 
 @dataclass(frozen=True)
 class Channel:
-    """`ring` lists the ranks in sending order, from rank 0. A rank's index in it is its position."""
+    """`ring` lists the ranks in sending order, from rank 0. A rank's index in it is its position.
+
+    `parent[rank]` is -1 at the root, and `children[rank]` is in the order of addition.
+    """
 
     ring: list[int]
+    parent: list[int]
+    children: list[list[int]]
+    gpus_per_node: int = 1
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        from ncclmini.viz.channel import draw_channel
+
+        return draw_channel(self).bundle()
 
 
-def channel_count(natural: int, settings: Settings) -> int:
-    """Cut the natural count to the user's maximum, then extend it to the minimum. So the minimum wins."""
-    most = min(
-        settings.integer("NCCL_MAX_NCHANNELS", settings.integer("NCCL_MAX_NRINGS", MAX_CHANNELS)),
-        settings.integer("NCCL_MAX_CTAS", MAX_CHANNELS),
-    )
-    least = max(
-        settings.integer("NCCL_MIN_NCHANNELS", settings.integer("NCCL_MIN_NRINGS", 1)),
-        settings.integer("NCCL_MIN_CTAS", 1),
-    )
-    return min(max(min(natural, most), least, 1), MAX_CHANNELS)
+@dataclass(frozen=True)
+class Lane:
+    """What a channel is made from: a route of the ring graph and of the tree graph, and tree 0 or tree 1."""
+
+    route: int
+    tree: int
+
+
+def ring_route(graph: Graph, lane: Lane, node: int) -> Route:
+    """Routes that cross from one NIC to another come in pairs. Odd nodes swap them, to stay on one rail."""
+    swapped = graph.cross_nic == 2 and node % 2 == 1 and len(graph.routes) % 2 == 0
+    return graph.routes[lane.route ^ swapped]
+
+
+def build_channel(ring_graph: Graph, tree_graph: Graph, lane: Lane, nodes: int) -> Channel:
+    per_node = len(ring_graph.routes[0].gpus)
+    ring = [node * per_node + gpu for node in range(nodes) for gpu in ring_route(ring_graph, lane, node).gpus]
+    start = ring.index(0)
+    parent = [-1] * len(ring)
+    children: list[list[int]] = [[] for _ in ring]
+    for upper, lower in _tree_edges(tree_graph, lane, nodes):
+        parent[lower] = upper
+        children[upper].append(lower)
+    return Channel(ring[start:] + ring[:start], parent, children, per_node)
+
+
+def _tree_edges(graph: Graph, lane: Lane, nodes: int) -> list[tuple[int, int]]:
+    """Inside a node the GPUs form a chain. Its first GPU leads up, and its first two lead down to other nodes."""
+    gpus = graph.routes[lane.route].gpus
+    edges: list[tuple[int, int]] = []
+    for node in range(nodes):
+        chain = [node * len(gpus) + gpu for gpu in gpus]
+        edges += pairwise(chain)
+        exits = (chain[0 if graph.pattern == PLAIN_TREE or len(chain) == 1 else 1], chain[0])
+        for exit_gpu, child in zip(exits, TREES[lane.tree](node, nodes).children, strict=True):
+            if child is not None:
+                edges.append((exit_gpu, child * len(gpus) + gpus[0]))
+    return edges

@@ -1,9 +1,12 @@
 """A plan: everything that NCCL decides about one call."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from ncclmini.planning.call import Call
 from ncclmini.planning.chunks import Slotting
+from ncclmini.planning.explanation import Explanation
+from ncclmini.planning.tuner import Candidate
 from ncclmini.units import format_size
 
 COPY = "Copy"  # what a lone rank does in place of an algorithm
@@ -12,22 +15,32 @@ CUSTOM = "Custom"  # an algorithm that the user passed as a function
 
 @dataclass(frozen=True)
 class Part:
-    """One channel's share of the buffer, in elements. In AllGather and ReduceScatter: of every rank's block."""
+    """One channel's share of the buffer, in elements. In AllGather and ReduceScatter: of every rank's block.
+
+    It is one stretch, unless it has a `stride`: then the channels take loops in turn, and its own are so far apart.
+    """
 
     channel: int
     start: int
     count: int
     chunk_count: int  # the most that one primitive moves
+    stride: int = 0
 
 
 @dataclass(frozen=True, repr=False)
 class Plan:
+    """`estimate_us` is NCCL's own. There is none for one rank, or on the ideal cluster."""
+
     call: Call
     algorithm: str
     slotting: Slotting
     threads: int
     channel_target: int
     parts: tuple[Part, ...]
+    chunks_per_loop: int = 1
+    estimate_us: float | None = None
+    candidates: tuple[Candidate, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @property
     def protocol(self) -> str:
@@ -39,14 +52,30 @@ class Plan:
         return len(self.parts)
 
     def loops(self, part: Part) -> list[range]:
-        """The elements of each pass of the algorithm: a chunk per rank in Ring AllReduce, otherwise one chunk."""
-        ring_all_reduce = (self.algorithm, self.call.collective) == ("Ring", "all_reduce")
-        length = part.chunk_count * (self.call.ranks if ring_all_reduce else 1)
-        stop = part.start + part.count
-        return [range(start, min(start + length, stop)) for start in range(part.start, stop, length)]
+        """The elements of each pass of the algorithm."""
+        length = part.chunk_count * self.chunks_per_loop
+        stop = self.call.elements if part.stride else part.start + part.count
+        return [
+            range(start, min(start + length, stop))
+            for start in range(part.start, stop, part.stride or length)
+        ]
+
+    def explain(self) -> Explanation:
+        """Every candidate's cost, and why the others are disabled."""
+        return Explanation.of(f"{self}.", (self.algorithm, self.protocol), self.candidates, self.notes)
+
+    def __str__(self) -> str:
+        call = self.call
+        return (
+            f"{call.nccl_name} of {format_size(call.size)} on {call.ranks:,} rank{'s' * (call.ranks != 1)}: "
+            f"{self.algorithm}, {self.protocol}, {self.channels} channel{'s' * (self.channels != 1)} "
+            f"of {self.threads} threads"
+        )
 
     def __repr__(self) -> str:
-        return (
-            f"<plan for {self.call.nccl_name} of {format_size(self.call.size)} on {self.call.ranks} ranks: "
-            f"{self.algorithm}, {self.protocol}, {self.channels} × {self.threads} threads>"
-        )
+        return f"<plan for {self}>"
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        from ncclmini.viz.plan import draw_plan
+
+        return draw_plan(self).bundle()

@@ -3,15 +3,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ncclmini as nm
-from ncclmini.planning.call import Call
-from ncclmini.planning.planner import Planner
-from ncclmini.settings import Settings
+from ncclmini.planning.call import TYPE_SIZES
 from tests.oracle import COLLECTIVES, PROTOCOLS
 
 
 def planned(collective, count, dtype, proto, ranks=8, channels=24):
-    planner = Planner(nm.Cluster.ideal(ranks), Settings.read(proto=proto, channels=channels))
-    return planner.plan(Call.checked(collective, count, dtype, ranks, "sum", 0))
+    size = count * TYPE_SIZES[dtype] * (ranks if collective in ("all_gather", "reduce_scatter") else 1)
+    return nm.plan(collective, size, nm.Cluster.ideal(ranks), dtype=dtype, proto=proto, channels=channels)
 
 
 @pytest.mark.parametrize(

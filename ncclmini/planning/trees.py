@@ -1,0 +1,40 @@
+"""The double binary tree between nodes (src/graph/trees.cc in NCCL)."""
+
+from typing import NamedTuple
+
+
+class Family(NamedTuple):
+    """A node's relatives in one tree. A child keeps its place, 0 or 1, even if the other is missing."""
+
+    parent: int | None
+    children: tuple[int | None, int | None]
+
+
+def first_tree(node: int, nodes: int) -> Family:
+    """A node's height is its number of trailing zero bits, so every odd node is a leaf. Node 0 sits on top."""
+    reach = node & -node or 1 << nodes.bit_length()
+    step = reach // 2
+    while step and node + step >= nodes:  # the right-hand edge of the tree may be incomplete
+        step //= 2
+    right = node + step if step else None
+    if node == 0:
+        return Family(None, (None, right))
+    left = node - reach // 2 if reach > 1 else None
+    is_left_child = node // reach % 4 == 1 and node + reach < nodes
+    return Family(node + reach if is_left_child else node - reach, (left, right))
+
+
+def second_tree(node: int, nodes: int) -> Family:
+    """The first tree, mirrored or shifted by one, so that its leaves do the forwarding here."""
+    mirrored = nodes % 2 == 0
+
+    def relabelled(other: int | None) -> int | None:
+        if other is None:
+            return None
+        return nodes - 1 - other if mirrored else (other + 1) % nodes
+
+    parent, (left, right) = first_tree(nodes - 1 - node if mirrored else (node - 1) % nodes, nodes)
+    return Family(relabelled(parent), (relabelled(left), relabelled(right)))
+
+
+TREES = (first_tree, second_tree)

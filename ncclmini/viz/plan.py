@@ -1,0 +1,62 @@
+"""A plan: how the buffer is cut among the channels, and why this algorithm won."""
+
+from html import escape
+
+from ncclmini.planning.explanation import HEADINGS, Explanation
+from ncclmini.planning.plan import Plan
+from ncclmini.units import format_size, format_time
+from ncclmini.viz.figure import Figure
+from ncclmini.viz.palette import CARD, FAINT, MUTED, PROTOCOL_COLOURS
+from ncclmini.viz.svg import Canvas, Picture, text_width
+from ncclmini.viz.table import Table
+
+_LEFT, _WIDTH = 16, 728
+
+
+def draw_plan(plan: Plan) -> Picture:
+    call, canvas = plan.call, Canvas(760, 150)
+    canvas.text(_LEFT, 22, plan, size=15, bold=True)
+    whole = "Each rank's block" if call.blocks > 1 else "The buffer"
+    canvas.text(_LEFT, 48, f"{whole}, with each channel's share", size=12, fill=MUTED)
+    canvas.rect(_LEFT, 60, _WIDTH, 30, fill=FAINT)
+    left = float(_LEFT)
+    for part in plan.parts:
+        width = _WIDTH * part.count / call.elements
+        label = str(part.channel) if text_width(str(part.channel), 12) + 3 < width else ""
+        colour = PROTOCOL_COLOURS[plan.protocol]
+        canvas.rect(left, 60, width, 30, fill=colour, stroke=CARD, radius=2, label=label, size=12)
+        left += width
+    facts = [_first_part(plan)]
+    if plan.estimate_us is not None:
+        facts.append(
+            f"NCCL estimates {format_time(plan.estimate_us)}. plan.explain() shows the other candidates."
+        )
+    for line, fact in enumerate(facts):
+        canvas.text(_LEFT, 110 + 20 * line, fact)
+    return canvas.picture(f"Plan for {plan}. {' '.join(facts)}")
+
+
+def _first_part(plan: Plan) -> str:
+    if not plan.parts:
+        return "There is nothing to move."
+    part, element = plan.parts[0], plan.call.element_size
+    loops = -(-part.count // (part.chunk_count * plan.chunks_per_loop))
+    return (
+        f"Channel 0 has {format_size(part.count * element)}: {loops:,} loop{'s' * (loops > 1)}, "
+        f"in chunks of up to {format_size(part.chunk_count * element)}."
+    )
+
+
+class ExplanationTable(Figure):
+    def __init__(self, explanation: Explanation) -> None:
+        self._explanation = explanation
+
+    def html(self) -> str:
+        explanation = self._explanation
+        table = Table(HEADINGS, explanation.rows).html() if explanation.rows else ""
+        return (
+            f"<p><b>{escape(explanation.summary)}</b></p>{table}<p>{escape(' '.join(explanation.notes))}</p>"
+        )
+
+    def text(self) -> str:
+        return str(self._explanation)
