@@ -46,7 +46,7 @@ def test_whatever_the_tuner_picks_equals_numpy(collective, cluster, count, root)
 
 @pytest.mark.parametrize("proto", PROTOCOLS)
 def test_a_rank_adds_its_own_value_and_then_up_to_three_children_in_order(proto):
-    cluster, x = nm.Cluster.preset("gh200", nodes=4), floats(16, 40_000)
+    cluster, x = nm.Cluster.preset("gh200", nodes=4), floats(16, 32_768)
     channels = nm.build_channels(cluster)
     run = nm.run("all_reduce", x, cluster, algo="Tree", proto=proto, env=SPREAD)
     assert run.plan.channels == 8

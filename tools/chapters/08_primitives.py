@@ -22,11 +22,8 @@ import ncclmini as nm
 from ncclmini.course import check, hint
 from ncclmini.course.own_run import draw_run
 from ncclmini.loop import Loop
-from ncclmini.planning.call import Call
 from ncclmini.planning.plan import Plan
-from ncclmini.planning.planner import Planner
 from ncclmini.primitives import Rank
-from ncclmini.settings import Settings
 from ncclmini.units import KiB, MiB, format_size, format_time
 from ncclmini.viz.explorer import Choice, Slider, explore
 from ncclmini.viz.fifo import fifo_frames
@@ -321,15 +318,9 @@ Stepper(fifo_frames(big.trace, 0, 1, limit=30), still=9)
 
 
 # %%
-def plan_for(collective, count, dtype="float32", ranks=4, **settings):
-    call = Call.checked(collective, count, dtype, ranks, op="sum", root=0)
-    return Planner(nm.Cluster.ideal(ranks), Settings.read(algo="Ring", **settings)).plan(call)
-
-
 def draw_zoom(size, ranks, channels, proto, percent):
-    count = size // 4
-    plan = plan_for("all_reduce", count, ranks=ranks, channels=channels, proto=proto)
-    return zoom(plan, (count - 1) * percent // 100)
+    plan = nm.plan("all_reduce", size, nm.Cluster.ideal(ranks), channels=channels, proto=proto)
+    return zoom(plan, (size // 4 - 1) * percent // 100)
 
 
 explore(
@@ -413,7 +404,8 @@ explore(draw_cost, alpha=Slider([0.1, 0.5, 1, 2, 5], 2, label="Cost per message 
 # > *elements* does each plan count?
 
 # %%
-calls = [plan_for(name, 1000).call for name in ("all_reduce", "reduce", "broadcast", "all_gather")]
+sizes = {"all_reduce": 4000, "reduce": 4000, "broadcast": 4000, "all_gather": 4 * 4000}  # all four blocks
+calls = [nm.plan(name, size, four).call for name, size in sizes.items()]
 Table(
     ["1,000 float32 values in", "Elements", "Bytes per element"],
     [[call.nccl_name, call.elements, call.element_size] for call in calls],
@@ -434,7 +426,7 @@ Table(
 
 # %%
 sizes = [4 * KiB, 16 * KiB, 64 * KiB, 128 * KiB, 32 * MiB]
-plans = [plan_for("all_reduce", size // 4, channels=8) for size in sizes]
+plans = [nm.plan("all_reduce", size, four, channels=8) for size in sizes]
 Table(
     ["Size", "Blocks", "Working threads per block", "Warps"],
     [[format_size(plan.call.size), plan.channels, plan.threads, plan.threads // 32] for plan in plans],

@@ -18,6 +18,7 @@ _SIMULATED_SIZES = [3 * KiB, 48 * KiB, 768 * KiB, 6 * MiB]
 
 def clock_chart(cluster: Cluster, measured: Sweep) -> Picture:
     """Ring AllReduce on an ideal cluster, beside a real machine's times."""
+    assert cluster.network
     ranks, port = cluster.ranks, cluster.network.port
     sizes = np.geomspace(KiB, GiB, 60).tolist()
     formula = [ring_all_reduce_time(size, ranks, port.per_message_us, port.bandwidth) for size in sizes]
