@@ -64,7 +64,7 @@ def write(path: FileName, name: str, nodes: int, node: Node, *, overwrite: bool)
 def _file(path: FileName) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InvalidArgument(f'path must be a file name such as "my-cluster.json", not {path!r}.')
-    return Path(os.path.expanduser(path))
+    return Path(path).expanduser()
 
 
 def _line(part: Any) -> str:

@@ -12,6 +12,7 @@ from ncclmini.hardware.node import Node
 from ncclmini.hardware.paths import CROSSES, DISTANCE, PATH_TYPES, Path, kind_of
 from ncclmini.planning.network import choose_network
 from ncclmini.settings import Settings
+from ncclmini.units import ceil_div
 
 _OLD_LEVELS = ("LOC", "PIX", "PXB", "PHB", "SYS")  # what the numbers 0 to 4 meant, and still do
 
@@ -89,10 +90,15 @@ class Access:
         return "SHM", f"P2P is off because {p2p.reason}. The GPUs share a host, so they meet in its memory."
 
     def nearest_nics(self, gpu: int) -> list[int]:
-        """The NICs with the widest path and, of those, the shortest. GPUs that share NICs start at different ones."""
-        nics = _best({nic: self._wired[gpu, nic] for nic in self.nics})
-        first = gpu % max(1, len(nics))
-        return nics[first:] + nics[:first]
+        """The NICs with the widest path and, among those, the best type of path."""
+        return best_paths({nic: self._wired[gpu, nic] for nic in self.nics})
+
+    def own_nics(self, gpu: int) -> list[int]:
+        """A GPU's share of its nearest NICs, which other GPUs may be just as near to."""
+        nics = self.nearest_nics(gpu)
+        sharers = len(self._nearest_gpus(nics[0]))
+        share = ceil_div(len(nics), sharers)
+        return [nics[(gpu * share + turn) % len(nics)] for turn in range(share)]
 
     def relay(self, gpu: int, nic: int) -> int | None:
         """The GPU through which this one sends to the NIC (PXN), if it does."""
@@ -132,23 +138,22 @@ class Access:
                 return hop.then(onward, at_least="PXN")
         return own if self.gdr(gpu, nic).allowed else self.staged(f"gpu{gpu}", f"nic{nic}", gpu)
 
+    def _nearest_gpus(self, nic: int) -> list[int]:
+        return best_paths({gpu: self._wired[gpu, nic] for gpu in self.gpus})
+
     def _owner(self, nic: int) -> int | None:
-        """The GPU that a NIC belongs to: each is among the other's nearest, and the NIC is that GPU's share."""
-        near = _best({gpu: self._wired[gpu, nic] for gpu in self.gpus})
-        choices = {gpu: self.nearest_nics(gpu) for gpu in near}
-        shares = [
-            (nics.index(nic), gpu)
-            for gpu, nics in choices.items()
-            if nic in nics[: -(-len(nics) // len(near))]
-        ]
-        return min(shares)[1] if shares else None
+        """The GPU that a NIC belongs to: one of its nearest, and one that counts it among its own."""
+        shares = {gpu: self.own_nics(gpu) for gpu in self._nearest_gpus(nic)}
+        claims = [(nics.index(nic), gpu) for gpu, nics in shares.items() if nic in nics]
+        return min(claims)[1] if claims else None
 
     def _fastest_near_nic(self, gpu: int) -> float:
         paths = [self.gpu_to_nic[gpu, nic] for nic in self.nics]
         return max((path.bandwidth for path in paths if path.distance <= DISTANCE["PXB"]), default=0.0)
 
 
-def _best(paths: dict[int, Path]) -> list[int]:
+def best_paths(paths: dict[int, Path]) -> list[int]:
+    """The keys of the widest paths and, among those, of the best type."""
     scores = {key: (path.bandwidth, -path.distance) for key, path in paths.items()}
     best = max(scores.values(), default=None)
     return [key for key, score in scores.items() if score == best]

@@ -102,8 +102,7 @@ class Topology:
         if len(parts) == 1:
             return parts[0]
         shared = [name for name in parts[0] if all(name in part for part in parts)]
-        graphs = {name: _worst_of([part[name] for part in parts]) for name in shared}
-        return graphs
+        return {name: _worst_of([part[name] for part in parts]) for name in shared}
 
 
 def _gpus_that_need_no_network(access: Access) -> int:

@@ -94,7 +94,7 @@ def _about_gdr(where: str, verdict: Verdict) -> str:
 
 def _nic(access: Access, gpu: int, nic: int | None, what: str) -> int:
     if nic is None:
-        return access.nearest_nics(gpu)[0]
+        return access.own_nics(gpu)[0]
     if whole_number(what, nic) not in access.nics:
         raise InvalidArgument(f"{what} must be one of the NICs in use, {list(access.nics)}, not {nic}.")
     return int(nic)

@@ -1,0 +1,184 @@
+"""One attempt of the route search: at given speeds, lay as many routes through a node as its wires can carry."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from ncclmini.hardware.paths import Path
+from ncclmini.planning.graphs import BALANCED_TREE, HEADS, PLAIN_TREE, RING, Route
+from ncclmini.planning.terrain import Terrain, quality
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What an attempt may do. The distances are those of the worst path types that it may use."""
+
+    pattern: str
+    intra_speed: float
+    inter_speed: float
+    intra_distance: int
+    inter_distance: int
+    same_routes: bool
+    cross_nic: int
+
+
+_Hop = tuple[int, int, int]  # where it leads, the capacity that it costs, and the wires that it crosses
+_Laid = tuple[Route, int, int]  # a route, the capacity that is left after it, and the wires crossed so far
+
+
+class Packing:
+    """A depth-first search that gives up after `steps` steps. It keeps the most `routes`, then the fewest `hops`."""
+
+    def __init__(self, terrain: Terrain, rules: Rules, most_routes: int, steps: int) -> None:
+        self.routes: tuple[Route, ...] = ()
+        self.hops, self.steps_left = 0, steps
+        self._terrain, self._rules, self._most_routes = terrain, rules, most_routes
+        self._size, self._guards = len(terrain.gpus), terrain.capacity.guards
+        self._nics = terrain.nic_order(terrain.gpus, rules.inter_distance)
+        # The places along a route from which it sends to the network. A balanced tree has two, at half speed.
+        exits = {RING: (self._size - 1,), BALANCED_TREE: (0, 1)}.get(rules.pattern, (0,))
+        self._exits = exits if terrain.nics else ()
+        # These are asked the same few questions at every step.
+        self._steps, self._entries = cache(self._steps_from), cache(self._entries_by)
+        self._ways_out, self._link = cache(self._ways_out_of), cache(self._link_between)
+        self._add_route((), terrain.capacity.full, 0)
+
+    def _add_route(self, routes: tuple[Route, ...], left: int, hops: int) -> None:
+        if (len(routes), -hops) > (len(self.routes), -self.hops):
+            self.routes, self.hops = routes, hops
+        if len(routes) == self._most_routes:
+            self.steps_left = 0
+            return
+        candidates = self._heads if self._rules.pattern == HEADS else self._chains
+        for route, after, more_hops in candidates(routes, left, hops):
+            self.steps_left -= 1
+            self._add_route((*routes, route), after, more_hops)
+            if self.steps_left <= 0:
+                return
+
+    def _chains(self, routes: tuple[Route, ...], left: int, hops: int) -> Iterator[_Laid]:
+        """Every route that still fits. The likeliest come first: the GPUs in order, or as in the last route."""
+        terrain, free = self._terrain, not (routes and self._rules.same_routes)
+        usual = routes[-1].gpus if routes else tuple(terrain.gpus)
+        if not terrain.nics:
+            yield from self._walk(usual[:1], None, None, left, hops, usual)
+            for gpu in terrain.gpus if free else ():
+                yield from self._walk((gpu,), None, None, left, hops, None)
+            return
+        for nic_in, nic_out in self._nic_pairs(routes):
+            if not free or not (routes or terrain.switched):
+                for gpu, cost, wires in self._entries(nic_in, usual[0]):
+                    yield from self._walk((gpu,), nic_in, nic_out, left - cost, hops + wires, usual)
+            for gpu, cost, wires in self._entries(nic_in, None) if free else ():
+                yield from self._walk((gpu,), nic_in, nic_out, left - cost, hops + wires, None)
+
+    def _nic_pairs(self, routes: tuple[Route, ...]) -> Sequence[tuple[int, int | None]]:
+        """The NICs by which the next route may enter and leave. None: it may leave by any."""
+        if self._rules.pattern == RING and self._rules.cross_nic == 2 and len(routes) % 2:
+            last = routes[-1]
+            assert last.nic_in is not None and last.nic_out is not None
+            return [(last.nic_out, last.nic_in)]
+        turn = len(routes) % len(self._nics)
+        crossing = self._rules.cross_nic and self._rules.pattern != PLAIN_TREE
+        return [(nic, None if crossing else nic) for nic in self._nics[turn:] + self._nics[:turn]]
+
+    def _walk(
+        self,
+        gpus: tuple[int, ...],
+        nic_in: int | None,
+        nic_out: int | None,
+        left: int,
+        hops: int,
+        order: tuple[int, ...] | None,
+        exited: bool = False,
+    ) -> Iterator[_Laid]:
+        """Every way to finish a route that has come as far as `gpus`, keeping to `order` if there is one."""
+        guards, here, place = self._guards, gpus[-1], len(gpus) - 1
+        if left & guards != guards or self.steps_left <= 0:
+            return
+        self.steps_left -= 1
+        if place in self._exits and not exited:
+            for nic, cost, wires in self._ways_out(here, nic_out):
+                yield from self._walk(gpus, nic_in, nic, left - cost, hops + wires, order, exited=True)
+        elif place + 1 < self._size:
+            for gpu, cost, wires in (
+                self._link(here, order[place + 1]) if order else self._onward(gpus, nic_in)
+            ):
+                if gpu not in gpus and (after := left - cost) & guards == guards:
+                    yield from self._walk((*gpus, gpu), nic_in, nic_out, after, hops + wires, order)
+        elif self._rules.pattern == RING and nic_in is None and place:
+            for _, cost, wires in self._link(here, gpus[0]):  # on one node, a ring closes by itself
+                if (left - cost) & guards == guards:
+                    yield Route(gpus), left - cost, hops + wires
+        else:
+            yield Route(gpus, nic_in, nic_out), left, hops
+
+    def _onward(self, gpus: tuple[int, ...], nic: int | None) -> Sequence[_Hop]:
+        if not self._exits or len(gpus) > self._exits[-1]:
+            return self._steps(gpus[-1], None)
+        steps = self._steps(gpus[-1], nic)
+        if len(gpus) < self._exits[-1] and not self._terrain.switched:
+            # If all are equally easy to reach, save the GPUs nearest to the NIC for the way out.
+            between = self._terrain.between
+            if len({quality(between[gpus[-1], gpu]) for gpu in self._terrain.gpus if gpu not in gpus}) == 1:
+                return steps[::-1]
+        return steps
+
+    def _heads(self, routes: tuple[Route, ...], left: int, hops: int) -> Iterator[_Laid]:
+        """The next head for NVLS. Each GPU talks to the switch once per route, and the head once more."""
+        terrain, heads = self._terrain, [route.gpus[0] for route in routes]
+        owned = [(terrain.owner[nic], nic) for nic in self._nics if nic in terrain.owner]
+        choices: Sequence[tuple[int, int | None]] = owned if terrain.nics else [(len(heads), None)]
+        for head, nic in choices:
+            if head in heads:
+                continue
+            paths = [path for gpu in (*terrain.gpus, head) for path in terrain.via_switch[gpu]]
+            cost = sum(terrain.capacity.cost(path, self._rules.intra_speed) for path in paths)
+            if nic is not None:
+                ends = [*self._entries(nic, head), *self._ways_out(head, nic)]
+                if len(ends) < 2:
+                    continue
+                cost += sum(cost for _, cost, _ in ends)
+            if (left - cost) & self._guards == self._guards:
+                yield Route((*terrain.gpus[head:], *terrain.gpus[:head]), nic, nic), left - cost, hops
+                return
+
+    def _steps_from(self, gpu: int, nic: int | None) -> list[_Hop]:
+        others = self._terrain.next_gpus(gpu, self._rules.pattern, nic)
+        return [hop for other in others for hop in self._link(gpu, other)]
+
+    def _link_between(self, gpu: int, other: int) -> list[_Hop]:
+        between, rules = self._terrain.between, self._rules
+        return self._hop(
+            other, between[gpu, other], between[other, gpu], rules.intra_distance, rules.intra_speed
+        )
+
+    def _entries_by(self, nic: int, only: int | None) -> list[_Hop]:
+        terrain, rules = self._terrain, self._rules
+        return [
+            hop
+            for gpu in (terrain.first_gpus(nic) if only is None else [only])
+            for hop in self._hop(
+                gpu,
+                terrain.inward[nic, gpu],
+                terrain.outward[gpu, nic],
+                rules.inter_distance,
+                rules.inter_speed,
+            )
+        ]
+
+    def _ways_out_of(self, gpu: int, only: int | None) -> list[_Hop]:
+        terrain, distance = self._terrain, self._rules.inter_distance
+        speed = self._rules.inter_speed / len(self._exits)
+        return [
+            hop
+            for nic in (terrain.nic_order(range(gpu, gpu + 1), distance) if only is None else [only])
+            for hop in self._hop(nic, terrain.outward[gpu, nic], terrain.inward[nic, gpu], distance, speed)
+        ]
+
+    def _hop(self, to: int, path: Path, back: Path, distance: int, speed: float) -> list[_Hop]:
+        """The hop along `path`, or nothing if the rules forbid it. A tree also needs the way back."""
+        tree = self._rules.pattern in (BALANCED_TREE, PLAIN_TREE)
+        if path.distance > distance or (tree and back.distance > distance):
+            return []
+        return [(to, self._terrain.capacity.cost(path, speed), len(path.wires))]
