@@ -1,0 +1,295 @@
+"""Pictures of one channel: its ring and its tree, with the ranks grouped by node.
+
+Up to 32 ranks are drawn in full. Beyond that, whatever does not fit gives way to dots or a count.
+"""
+
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+
+from ncclmini.errors import InvalidArgument
+from ncclmini.planning.channels import Channel
+from ncclmini.viz.palette import CARD, INK, MUTED, RULE, rank_colour
+from ncclmini.viz.svg import MAX_WIDTH, Canvas, Picture, Point, text_width
+
+_IN_FULL = 32
+_MARGIN, _HEADING, _FOOTER = 20, 44, 30
+_ROOM = MAX_WIDTH - 2 * _MARGIN
+_GPU, _ROW, _LEVEL = 24, 74, 56  # heights: of a GPU, of a row of the ring, of a level of the tree
+_ABOVE, _BELOW = 32, 18  # how far a node's box reaches from the middle of its GPUs
+_LOCAL_PEN, _NETWORK_PEN = 1.2, 2.6
+
+Cell = int | None  # a rank, or the dots that stand for those left out
+
+
+def draw_channel(channel: Channel) -> Picture:
+    """The ring above the tree."""
+    return _picture(channel, [_ring(channel), _tree(channel)])
+
+
+def draw_ring(channel: Channel) -> Picture:
+    """The ranks in sending order."""
+    return _picture(channel, [_ring(channel)])
+
+
+def draw_tree(channel: Channel, title: str = "Tree") -> Picture:
+    """Parents above their children, and the chain inside each node from left to right."""
+    return _picture(channel, [_tree(channel, title)])
+
+
+@dataclass(frozen=True)
+class _Line:
+    """Ranks one after another, wrapped like text: a ring, or the chain that is a lone node's tree."""
+
+    title: str
+    alt: str
+    channel: Channel
+    cells: list[Cell]
+    is_ring: bool
+
+    @property
+    def pitch(self) -> float:
+        return _gpu_width(self.channel) + 19
+
+    @property
+    def rows(self) -> list[list[Cell]]:
+        if None in self.cells:
+            cut = self.cells.index(None) + 1
+            return [self.cells[:cut], self.cells[cut:]]
+        fits = int((_ROOM - 30) // self.pitch)
+        per_node = self.channel.gpus_per_node
+        length = fits - fits % per_node if per_node <= fits else fits
+        return [self.cells[start : start + length] for start in range(0, len(self.cells), length)]
+
+    @property
+    def height(self) -> float:
+        return len(self.rows) * _ROW
+
+    def draw(self, canvas: Canvas, top: float) -> None:
+        rows = self.rows
+        pitch = min((_ROOM - 30) / len(rows[0]), 1.6 * self.pitch)
+        left = (MAX_WIDTH - pitch * (len(rows[0]) - 1)) / 2
+        reach = _gpu_width(self.channel) / 2
+        placed: list[tuple[Cell, Point]] = []
+        for number, row in enumerate(rows):
+            spots = [(cell, (left + i * pitch, top + _ABOVE + number * _ROW)) for i, cell in enumerate(row)]
+            for node, group in groupby(spots, lambda spot: _node(self.channel, spot[0])):
+                if node is not None:
+                    _draw_box(canvas, self.channel, node, [point for _, point in group])
+            placed += spots
+        closing = placed[:1] if self.is_ring and len(placed) > 1 else []
+        for (sender, (x1, y1)), (receiver, (x2, y2)) in pairwise(placed + closing):
+            pen = _pen(self.channel, sender, receiver)
+            if x2 <= x1:  # on to the next row, or back to the start
+                right, below, back = x1 + reach + 12, y1 + _BELOW + 10, x2 - reach - (30 if y2 < y1 else 20)
+                corners = [(x1, y1), (right, y1), (right, below), (back, below), (back, y2)]
+                canvas.path(corners, thickness=pen)
+                x1, y1 = back - reach, y2
+            if self.is_ring:
+                canvas.arrow(x1 + reach, y1, x2 - reach, y2, thickness=pen)
+            else:
+                canvas.line(x1 + reach, y1, x2 - reach, y2, thickness=pen)
+        for cell, point in placed:
+            _draw_gpu(canvas, self.channel, cell, point)
+
+
+@dataclass(frozen=True)
+class _Branches:
+    """The top `levels` of a tree of nodes, each with the cells of its chain and the nodes cut off below it."""
+
+    title: str
+    alt: str
+    channel: Channel
+    levels: list[list[int]]
+    chains: dict[int, list[Cell]]
+    hidden: dict[int, int]
+
+    @property
+    def level_height(self) -> float:
+        return _LEVEL + 26 * (self.channel.gpus_per_node > 1)
+
+    @property
+    def height(self) -> float:
+        return _ROW + (len(self.levels) - 1) * self.level_height + 18 * any(self.hidden.values())
+
+    def draw(self, canvas: Canvas, top: float) -> None:
+        channel, spots = self.channel, self._spots(top)
+        where = {
+            cell: point for node in spots for cell, point in zip(self.chains[node], spots[node], strict=True)
+        }
+        for node, points in spots.items():
+            _draw_box(canvas, channel, node, points)
+            canvas.path(points, thickness=_LOCAL_PEN)
+        above, below = (_ABOVE, _BELOW) if channel.gpus_per_node > 1 else (0, 0)
+        for node, points in spots.items():
+            head = self.chains[node][0]
+            if head is not None and channel.parent[head] in where:
+                (x1, y1), (x2, y2) = where[channel.parent[head]], points[0]
+                canvas.path([(x1, y1), (x1, y1 + below), (x2, y2 - above), (x2, y2)], thickness=_NETWORK_PEN)
+        for node, points in spots.items():
+            for cell, point in zip(self.chains[node], points, strict=True):
+                _draw_gpu(canvas, channel, cell, point)
+            if count := self.hidden.get(node):
+                x, y = (points[0][0] + points[-1][0]) / 2, points[0][1] + _BELOW + 12
+                canvas.text(x, y, f"+ {_count(count, 'node')}", size=12, fill=MUTED, anchor="middle")
+
+    def _spots(self, top: float) -> dict[int, list[Point]]:
+        """Nodes go from left to right by number, so that a mirrored tree looks mirrored."""
+        nodes, root = _nodes(self.channel), self.levels[0][0]
+        order = sorted(self.chains, key=lambda node: (node - root * (nodes % 2)) % nodes)
+        pitch, cells = _chain_pitch(self.channel), len(self.chains[root])
+        span = (cells - 1) * pitch
+        apart = min((_ROOM - span - pitch) / max(len(order) - 1, 1), span + 70)
+        left = (MAX_WIDTH - span - apart * (len(order) - 1)) / 2
+        return {
+            node: [
+                (left + order.index(node) * apart + i * pitch, top + _ABOVE + depth * self.level_height)
+                for i in range(cells)
+            ]
+            for depth, level in enumerate(self.levels)
+            for node in level
+        }
+
+
+def _picture(channel: Channel, panels: list[_Line | _Branches]) -> Picture:
+    canvas = Canvas(MAX_WIDTH, sum(_HEADING + panel.height for panel in panels) + _FOOTER)
+    top = 0.0
+    for panel in panels:
+        canvas.text(_MARGIN, top + 24, panel.title, size=15, bold=True)
+        panel.draw(canvas, top + _HEADING)
+        top += _HEADING + panel.height
+    nodes, per_node = _nodes(channel), channel.gpus_per_node
+    shape = f"{_count(nodes, 'node')} of {_count(per_node, 'GPU')}."
+    key = " Thick lines cross the network." if nodes > 1 else ""
+    canvas.text(_MARGIN, top + 11, f"{shape} The numbers are ranks.{key}", size=12, fill=MUTED)
+    return canvas.picture(" ".join([shape, *(panel.alt for panel in panels)]))
+
+
+def _ring(channel: Channel) -> _Line:
+    _require_channel(channel)
+    ring, per_node = channel.ring, channel.gpus_per_node
+    # Rank 0 may sit in the middle of its node's stretch. Start where the ring enters that node.
+    start = next((i for i in range(0, -per_node, -1) if ring[i - 1] // per_node != ring[0] // per_node), 0)
+    order = ring[start:] + ring[:start]
+    ends = 8 - 8 % per_node if per_node <= 8 else 8
+    cells = _shortened(order, _IN_FULL, ends, ends)
+    return _Line("Ring", f"The ring runs {_spelt(cells)} and back to {order[0]}.", channel, cells, True)
+
+
+def _tree(channel: Channel, title: str = "Tree") -> _Line | _Branches:
+    _require_channel(channel)
+    root = channel.parent.index(-1)
+    if _nodes(channel) == 1:
+        cells = _shortened(_chain(channel, root), _IN_FULL, 8, 8)
+        return _Line(
+            f"{title}: a chain from rank {root}",
+            f"The tree is the chain {_spelt(cells)}.",
+            channel,
+            cells,
+            False,
+        )
+    per_node = channel.gpus_per_node
+    heads, below = {root // per_node: root}, {node: list[int]() for node in range(_nodes(channel))}
+    for rank, parent in enumerate(channel.parent):
+        if parent >= 0 and parent // per_node != rank // per_node:
+            heads[rank // per_node] = rank
+            below[parent // per_node].append(rank // per_node)
+    levels = _levels(root // per_node, below)
+    cells_each = per_node if _fits(channel, levels, per_node) else min(per_node, 4)
+    depth = len(levels)
+    while not _fits(channel, levels[:depth], cells_each):
+        depth -= 1
+    chains = {
+        node: _shortened(_chain(channel, heads[node]), cells_each, 2, 1)
+        for level in levels[:depth]
+        for node in level
+    }
+    hidden = {node: sum(map(len, _levels(node, below)[1:])) for node in levels[depth - 1]}
+    families = [f"node {node} has {_spelt(below[node], ' and ')}" for node in chains if below[node]]
+    alt = (
+        f"The tree has {len(levels)} levels of nodes under root rank {root}. Children: {'; '.join(families)}."
+    )
+    return _Branches(f"{title}: the root is rank {root}", alt, channel, levels[:depth], chains, hidden)
+
+
+def _levels(root: int, below: dict[int, list[int]]) -> list[list[int]]:
+    levels = [[root]]
+    while lower := [child for node in levels[-1] for child in below[node]]:
+        levels.append(lower)
+    return levels
+
+
+def _fits(channel: Channel, levels: list[list[int]], cells: int) -> bool:
+    """Two nodes on one level have an ancestor between them, so they are at least two places apart."""
+    box, shown = cells * _chain_pitch(channel), sum(map(len, levels))
+    needed = max(box, 84) if shown < _nodes(channel) else box  # room for the count of those cut off
+    crowded = any(len(level) > 1 for level in levels)
+    return box <= _ROOM and (not crowded or 2 * (_ROOM - box) / (shown - 1) >= needed + 6)
+
+
+def _chain(channel: Channel, head: int) -> list[int]:
+    chain, node = [head], _node(channel, head)
+    while local := [child for child in channel.children[chain[-1]] if _node(channel, child) == node]:
+        chain.append(local[0])
+    return chain
+
+
+def _shortened(ranks: list[int], most: int, first: int, last: int) -> list[Cell]:
+    return [*ranks] if len(ranks) <= most else [*ranks[:first], None, *ranks[-last:]]
+
+
+def _draw_box(canvas: Canvas, channel: Channel, node: int, points: list[Point]) -> None:
+    if channel.gpus_per_node == 1:
+        return
+    reach = _gpu_width(channel) / 2 + 5
+    left, right, y = points[0][0] - reach, points[-1][0] + reach, points[0][1]
+    canvas.rect(left, y - _ABOVE, right - left, _ABOVE + _BELOW, stroke=RULE, radius=6)
+    if text_width(label := f"node {node}", 12) < right - left:
+        canvas.text(right - 4, y - _ABOVE + 10, label, size=12, fill=MUTED, anchor="end")
+
+
+def _draw_gpu(canvas: Canvas, channel: Channel, cell: Cell, point: Point) -> None:
+    width = _gpu_width(channel)
+    fill, label = (CARD, "…") if cell is None else (rank_colour(cell), str(cell))
+    outline = INK if cell is not None else "none"
+    canvas.rect(
+        point[0] - width / 2, point[1] - _GPU / 2, width, _GPU,
+        fill=fill, stroke=outline, thickness=0.5, radius=_GPU / 2, label=label, size=12,
+    )  # fmt: skip
+
+
+def _require_channel(channel: object) -> None:
+    if not isinstance(channel, Channel):
+        raise InvalidArgument(
+            f"Expected one channel, such as nm.build_channels(cluster)[0], not a {type(channel).__name__}."
+        )
+
+
+def _pen(channel: Channel, one: Cell, other: Cell) -> float:
+    near, far = _node(channel, one), _node(channel, other)
+    if near is None or far is None:  # dots stand for whole nodes, unless a node is too long to show
+        return _NETWORK_PEN if channel.gpus_per_node <= 8 else _LOCAL_PEN
+    return _LOCAL_PEN if near == far else _NETWORK_PEN
+
+
+def _node(channel: Channel, cell: Cell) -> int | None:
+    return None if cell is None else cell // channel.gpus_per_node
+
+
+def _nodes(channel: Channel) -> int:
+    return len(channel.ring) // channel.gpus_per_node
+
+
+def _gpu_width(channel: Channel) -> float:
+    return max(_GPU, text_width(str(len(channel.ring) - 1), 12) + 10)
+
+
+def _chain_pitch(channel: Channel) -> float:
+    return _gpu_width(channel) + 9
+
+
+def _spelt(cells: list[Cell] | list[int], separator: str = ", ") -> str:
+    return separator.join("…" if cell is None else str(cell) for cell in cells)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
