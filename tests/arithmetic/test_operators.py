@@ -124,7 +124,7 @@ def test_special_values_come_out_as_on_the_gpu(scenario):
 def test_the_same_values_sum_differently_in_a_longer_buffer(algo, count, wanted):
     """The exact sum is 2. Which of the two 1s survives depends on the rank at which a chunk starts."""
     inputs = [np.full(count, value, np.float32) for value in (1e8, 1, -1e8, 1)]
-    clusters = [nm.Cluster.preset("dgx-h100", gpus_per_node=4)]
+    clusters = [nm.Cluster.preset("pcie-box-4")]  # its ring is 0, 1, 2, 3 and its tree the chain 3, 2, 1, 0
     if algo == "Ring":  # links of any speed, and so events in any order, give the same bits
         clusters.append(nm.Cluster.ideal(4))
     for cluster in clusters:
