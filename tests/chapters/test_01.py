@@ -4,9 +4,12 @@ from itertools import pairwise, permutations
 
 import pytest
 
+import ncclmini as nm
 from ncclmini.analysis.measurements import sweep
 from ncclmini.course.exercises.ch01_wires import best_width_and_hops, fault_in_path, random_links
 from ncclmini.errors import InvalidArgument
+from ncclmini.planning.access import Access
+from ncclmini.settings import Settings
 from ncclmini.units import GiB
 from ncclmini.viz.illustrations.gpu_anatomy import draw_gpu
 from ncclmini.viz.illustrations.node_sketch import DETOUR_LINKS, SKETCH_LINKS
@@ -63,6 +66,47 @@ def test_the_detour_over_nvlink_beats_the_way_through_the_cpus():
     assert "22 GB/s, but another carries 48" in fault_in_path(through_cpus, SKETCH_LINKS, "gpu0", "nic1")
     for relay in ("gpu2", "gpu3"):
         assert not fault_in_path(["gpu0", "nvswitch", relay, "pcie1", "nic1"], SKETCH_LINKS, "gpu0", "nic1")
+
+
+def test_four_nics_are_as_wide_but_only_one_gets_gpudirect():
+    node = nm.Cluster.preset("dgx-h100").node
+    paths = [node.path("gpu0", f"nic{nic}") for nic in range(8)]
+    expected = [("PXB", 48), *[("PHB", 48)] * 3, *[("SYS", 22)] * 4]
+    assert [(path.type, path.bandwidth) for path in paths] == expected
+    access = Access(node, Settings())
+    assert [nic for nic in range(8) if access.gdr(0, nic).allowed] == [0]
+
+
+@pytest.mark.parametrize(
+    ("preset", "source", "target", "kind"),
+    [
+        ("dgx-1", "gpu0", "gpu5", "NVB"),
+        ("pcie-box-8", "gpu3", "gpu2", "PIX"),
+        ("pcie-box-8", "gpu3", "gpu4", "SYS"),
+    ],
+)
+def test_the_paths_that_the_reader_is_sent_to_find(preset, source, target, kind):
+    assert nm.Cluster.preset(preset).node.path(source, target).type == kind
+
+
+@pytest.mark.parametrize(
+    ("slot", "lanes", "expected"), [("cpu0", 8, ("PHB", 12)), ("switch0", 16, ("PIX", 24))]
+)
+def test_a_better_slot_doubles_the_workstations_rate(slot, lanes, expected):
+    box = nm.Machine()
+    gpu = box.gpu(box.switch(box.cpu("amd")), 80)
+    nic = box.nic(slot, gbps=200, lanes=lanes)
+    path = box.cluster().node.path(gpu, nic)
+    assert (path.type, path.bandwidth) == expected
+
+
+def test_the_packages_search_puts_few_links_before_width():
+    box = nm.Machine()
+    cpu = box.cpu()
+    a, b, c = (box.gpu(cpu, 80) for _ in range(3))
+    for one, other, count in [(a, b, 4), (b, c, 4), (a, c, 1)]:
+        box.nvlink(one, other, count=count)
+    assert box.cluster().node.path(a, c).devices == (a, c)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -8,18 +8,22 @@
 # - say what kernels, streams, SMs, blocks and warps are;
 # - turn an advertised rate into one that you can calculate with;
 # - name everything that a byte passes on its way between two GPUs;
-# - find the link that limits a path, and the best path through a machine.
+# - find the type and the bandwidth of any path through a real machine.
 #
-# *About 60 minutes. Builds on [chapter 00](00_start_here.ipynb). Covers what Hu et al., [Demystifying NCCL](https://arxiv.org/abs/2507.04786), assume in their sections II-C and IV.*
+# *About 75 minutes. Builds on [chapter 00](00_start_here.ipynb). Covers what Hu et al., [Demystifying NCCL](https://arxiv.org/abs/2507.04786), assume in their sections II-C and IV.*
 
 # %%
+import ncclmini as nm
 from ncclmini.analysis.measurements import sweep
 from ncclmini.course import check, hint
+from ncclmini.hardware.paths import ways_from
+from ncclmini.viz.cluster import draw_cluster, explore_paths
 from ncclmini.viz.explorer import Choice, Slider, explore
 from ncclmini.viz.illustrations.data_sheet import draw_promises
 from ncclmini.viz.illustrations.gpu_anatomy import draw_gpu
 from ncclmini.viz.illustrations.node_sketch import SKETCH_LINKS, draw_detour, draw_node
 from ncclmini.viz.illustrations.node_to_node import crossing_frames, draw_pipes
+from ncclmini.viz.source import show_source
 
 # %% [markdown]
 # ## Inside a GPU
@@ -96,7 +100,7 @@ check("one_way_rate", one_way_rate)
 # %% [markdown]
 # ## Inside a node
 #
-# A **node** is one server: its CPUs with their **host memory**, its GPUs, and its network cards, or **NICs**. This made-up one has four GPUs; real ones usually have eight.
+# A **node** is one server: its CPUs with their **host memory**, its GPUs, and its network cards, or **NICs**. We start with a small, made-up one.
 
 # %%
 draw_node()
@@ -210,15 +214,63 @@ print(f"16 GiB at 48 GB/s: {size / 48e9 * 1e3:.0f} ms")
 #
 # So here is your colleague's answer: about **47 ms** inside a node (measured), and about **360 ms** between nodes (calculated). Much of NCCL's design follows from that gap.
 #
+# ## Real machines
+#
+# The simulator has eight ready-made machines, called **presets**: four generations of NVIDIA's DGX server, a node of Grace Hopper chips (`gh200`), two boxes without NVLink, and a lone H100 on sockets. Here is one of your two servers.
+
+# %%
+servers = nm.Cluster.preset("dgx-h100", nodes=2)
+draw_cluster(servers)
+
+# %% [markdown]
+# NCCL gives each path in a node a **type**, after the worst thing that it crosses. You will meet these names in its logs. From near to far:
+#
+# | Type | The path crosses |
+# |---|---|
+# | NVL | NVLink, with or without an NVSwitch |
+# | NVB | NVLink, through another GPU |
+# | C2C | a chip-to-chip link, which joins GPU and CPU in the `gh200` |
+# | PIX | one PCIe switch |
+# | PXB | several PCIe switches |
+# | P2C | C2C, then PCIe to a NIC |
+# | PHB | a CPU (its *PCIe host bridge*) |
+# | SYS | the link between CPUs |
+#
+# > **Predict.** Without help from another GPU, how many of the eight NICs can `gpu0` reach at 48 GB/s? With how many of those will NCCL use GPUDirect RDMA? Decide, then try them under *To*.
+
+# %%
+explore_paths(servers, "gpu0", "gpu7")
+
+# %% [markdown]
+# Bandwidth does not tell the whole story. Four NICs are within reach at 48 GB/s, but three of those paths are PHB: they pass through a CPU. Only `nic0`, at PXB, gets GPUDirect RDMA. That is why this machine has a NIC beside every GPU.
+#
+# Now change the machine. The `dgx-1` has no NVSwitch: how does `gpu0` reach `gpu5`? The `pcie-box-8` has no NVLink: compare `gpu3`'s paths to `gpu2` and `gpu4`.
+#
+# You can also describe a machine of your own. Each call adds a device and returns its name, so that you can plug others into it.
+
+# %%
+box = nm.Machine("my-workstation")
+cpu = box.cpu("amd")
+switch = box.switch(cpu)  # PCIe is generation 4 with 16 lanes, unless you say otherwise
+left, right = box.gpu(switch, compute_capability=80), box.gpu(switch, compute_capability=80)  # A100s
+box.nvlink(left, right, count=12)
+nic = box.nic(cpu, gbps=200, lanes=8)
+
+mine = box.cluster()
+draw_cluster(mine, highlight=mine.node.path(left, nic))
+
+# %% [markdown]
+# This NIC is in a poor slot: eight lanes halve its rate, and the path is PHB. Plug it into `switch` with 16 lanes, and run the cell again.
+#
 # ## Choosing a path
 #
-# > **Predict.** In our small node, which way would you go from `gpu0` to `nic1`?
+# > **Predict.** Back in our small node, which way would you go from `gpu0` to `nic1`?
 
 # %%
 draw_node(rates=True)
 
 # %% [markdown]
-# The way through the CPUs carries only 22 GB/s. The way over NVLink, through a GPU next to that NIC, carries 48. NCCL can send by this detour too, and calls it **PXN**, for PCI × NVLink.
+# The way through the CPUs carries only 22 GB/s. The way over NVLink, through a GPU next to that NIC, carries 48. NCCL can send by this detour too, and gives it the type **PXN**, for PCI × NVLink.
 #
 # ### Exercise 4: The bandwidth of a path
 #
@@ -279,14 +331,20 @@ def widest_path(links, start, goal):
 check("widest_path", widest_path)
 
 # %% [markdown]
-# NCCL searches your node for paths when it starts, with stricter rules about which devices may pass data on (`src/graph/paths.cc`).
+# Once you have tried, unfold the search behind the path widget, which follows NCCL's (`src/graph/paths.cc`).
+
+# %%
+show_source(ways_from)
+
+# %% [markdown]
+# It differs from yours in two ways. It puts the fewest links first, and uses width only to break ties. And a GPU may pass data on only between two neighbouring GPUs. So the widget never shows PXN: NCCL adds that detour afterwards.
 #
 # ## Recap
 #
 # - NCCL runs kernels, and each of their blocks takes an SM from your model.
 # - Convert every rate to GB/s one way, then allow for overhead. "900 GB/s" is 450 raw and about 370 usable.
 # - Inside a node, data travels by NVLink or PCIe. Between nodes it goes through NICs, and only GPUDirect RDMA keeps it out of host memory.
-# - A path is as fast as its narrowest link, so the best path is not always the shortest.
+# - A path is as fast as its narrowest link, so the widest is not always the shortest. Its type names the worst thing that it crosses.
 
 # %% [markdown]
 # ## Questions you can now answer
@@ -305,7 +363,7 @@ check("widest_path", widest_path)
 #
 # <details><summary>My log says that GPUDirect RDMA is disabled because of a "distance". What is too far?</summary>
 #
-# The path from GPU to NIC passes through a CPU, so the data will stop in host memory ([nccl #1151](https://github.com/NVIDIA/nccl/issues/1151)).
+# The path from GPU to NIC is PHB or SYS. It passes through a CPU, so the data will stop in host memory ([nccl #1151](https://github.com/NVIDIA/nccl/issues/1151)).
 #
 # </details>
 #
@@ -313,4 +371,4 @@ check("widest_path", widest_path)
 #
 # - [Chapter 02](02_collectives.ipynb) moves from two GPUs to many.
 # - Section IV of [the paper](https://arxiv.org/abs/2507.04786) describes how NCCL uses each of these links.
-# - `nvidia-smi topo -m` prints the kind of path between each pair of your GPUs.
+# - `nvidia-smi topo -m` prints the paths between your own GPUs, under similar names.
