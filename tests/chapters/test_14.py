@@ -1,0 +1,158 @@
+"""What chapter 14 claims, and the pictures that it makes the claims with."""
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16, float8_e4m3fn
+
+import ncclmini as nm
+from ncclmini.course.recorded_sum import RECORDED_BYTES, RECORDED_INPUTS
+from ncclmini.course.steady_sum import judge_steady_sum
+from ncclmini.viz.illustrations import float_rounding
+from ncclmini.viz.illustrations.float_rounding import noisy_shares, relative_error, ring_total, tree_total
+from tests.recordings import digest_of, recorded_calls
+
+AWKWARD = np.float32([[1e8], [1], [-1e8], [1]])
+
+
+def run(inputs, collective="all_reduce", bandwidth=100, **options):
+    return nm.run(collective, inputs, nm.Cluster.ideal(len(inputs), bandwidth=bandwidth), **options)
+
+
+def total(inputs, collective="all_reduce", **options):
+    return run(inputs, collective, **options).outputs[0]
+
+
+def noise(k, count, dtype=np.float32):
+    return np.random.default_rng(0).standard_normal((k, count)).astype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "k", "counted"),
+    [(bfloat16, 256, 256), (bfloat16, 512, 256), (float8_e4m3fn, 64, 16), (np.float16, 2100, 2048)],
+)
+def test_a_ring_stops_counting(dtype, k, counted):
+    assert total(np.ones((k, 1), dtype), "reduce")[0] == counted
+
+
+def test_a_tree_keeps_counting():
+    assert total(np.ones((512, 1), bfloat16), algo="Tree")[0] == 512
+
+
+def test_reduce_stands_in_for_chunk_0_of_all_reduce():
+    inputs = noise(20, 8, bfloat16)
+    assert total(inputs, "reduce").tobytes() == total(inputs).tobytes()
+
+
+def test_the_recorded_call_is_the_recording():
+    call = recorded_calls()[492]
+    assert (call.collective, call.op, call.algorithm, call.protocol) == ("AllReduce", "sum", "Ring", "LL")
+    assert np.array(call.inputs()).tobytes() == RECORDED_INPUTS.tobytes()
+    assert digest_of([np.frombuffer(RECORDED_BYTES, np.float32)] * call.ranks) == call.digest
+
+
+@pytest.mark.parametrize("proto", ["LL", "Simple"])  # the chapter's table, and exercise 2's last case
+def test_the_simulator_has_the_recorded_bytes(proto):
+    assert total(RECORDED_INPUTS, proto=proto).tobytes() == RECORDED_BYTES
+
+
+def test_numpy_misses_seven_recorded_elements_in_their_lowest_byte():
+    wrong = sum(RECORDED_INPUTS).view(np.uint8) != np.frombuffer(RECORDED_BYTES, np.uint8)
+    assert wrong.reshape(10, 4).sum(axis=0).tolist() == [7, 0, 0, 0]
+
+
+@pytest.mark.parametrize(("count", "chunk"), [(16, 4), (32, 8)])
+def test_the_length_decides_the_order(count, chunk):
+    inputs = np.tile(AWKWARD, count)
+    result = run(inputs)
+    assert result.outputs[0].tolist() == np.repeat([0, 1, 0, 1], chunk).tolist()
+    assert float_rounding.addition_orders(result) == [
+        (range(c * chunk, (c + 1) * chunk), [(c + hop) % 4 for hop in (1, 2, 3, 4)]) for c in range(4)
+    ]
+    assert "[2, 3, 0, 1], give 1" in float_rounding.running_totals(result, inputs, watched=4).text()
+
+
+def test_what_moves_the_bits_and_what_does_not():
+    data = noise(8, 2**18)
+    first = run(data)
+    for same in (*first.outputs, total(data), total(data, bandwidth=10)):
+        assert np.array_equal(same, first.outputs[0])
+    by_ll = run(data, proto="LL")
+    assert [len(r.plan.loops(r.plan.parts[0])) for r in (first, by_ll)] == [1, 4]
+    padded = [total(np.pad(data, pad))[: 2**18] for pad in ([(0, 0), (0, 10_000)], [(0, 1), (0, 0)])]
+    for moved in (
+        by_ll.outputs[0],
+        total(data, channels=2),
+        total(data, algo="Tree"),
+        total(data[::-1]),
+        *padded,
+    ):
+        assert 0 < np.abs(moved - first.outputs[0]).max() < 1e-5
+
+
+def test_the_answers_of_exercise_3():
+    def same(inputs, op="sum"):
+        return total(inputs, op=op).tobytes() == total(inputs, op=op, algo="Tree").tobytes()
+
+    assert same(noise(2, 500, np.float16))
+    assert not same(noise(3, 500, np.float64))
+    assert same((30 * noise(8, 500)).astype(np.int8))
+    assert same(noise(8, 500, bfloat16), "max")
+    layers = noise(8, 500)
+    assert not np.array_equal(np.roll(total(layers), 200), total(np.roll(layers, 200, axis=1)))
+
+
+@pytest.mark.parametrize("name", float_rounding.FORMATS)
+@pytest.mark.parametrize("k", [2, 7, 32])
+def test_the_charts_lines_add_as_the_simulator_does(name, k):
+    inputs = noisy_shares(k, name, mean=1)
+    assert ring_total(inputs).tobytes() == total(inputs, "reduce").tobytes()
+    assert tree_total(inputs).tobytes() == total(inputs, algo="Tree").tobytes()
+
+
+def test_how_the_error_grows():
+    def error(add, k, name="bf16", mean=0):
+        inputs = noisy_shares(k, name, mean)
+        return relative_error(add(inputs), inputs)
+
+    assert error(ring_total, 1024) / error(ring_total, 256) == pytest.approx(2, rel=0.2)
+    assert error(tree_total, 1024) / error(tree_total, 256) < 1.25
+    assert error(ring_total, 1024, mean=4) > 5 * error(ring_total, 1024)
+    assert error(ring_total, 16) / error(ring_total, 16, "fp16") == pytest.approx(8, rel=0.2)
+    assert error(ring_total, 4, "fp8 e4m3") > 0.03
+
+
+@pytest.mark.parametrize(
+    ("shares", "dtype", "summed", "averaged"),
+    [
+        ([20_000] * 4, np.float16, np.inf, 20_000),
+        ([2**-24] * 4, np.float16, 2**-22, 0),
+        ([1] * 7, bfloat16, 7, 0.9921875),
+        ([1] * 10, bfloat16, 10, 1.0078125),
+        ([100] * 4, np.int8, -112, -28),
+        ([-3, -4], np.int32, -7, -3),
+    ],
+)
+def test_avg_is_not_the_sum_divided_by_k(shares, dtype, summed, averaged):
+    inputs = np.array(shares, dtype)[:, None]
+    assert [float(total(inputs, op=op)[0]) for op in ("sum", "avg")] == [summed, averaged]
+
+
+def test_only_one_first_divisor_keeps_both_means():
+    shares = np.tile(np.float16([3072, 2**-22]), (64, 1))
+    divisors = [2**power for power in range(7)]
+    assert [d for d in divisors if np.array_equal(total(shares / d, "reduce") / (64 // d), shares[0])] == [4]
+
+
+@pytest.mark.parametrize(("k", "op", "same"), [(6, "sum", True), (6, "avg", False), (8, "avg", True)])
+def test_fusing_shows_only_in_an_inexact_scaling(k, op, same):
+    inputs = noise(k, 1024, bfloat16)
+    assert np.array_equal(total(inputs, op=op), total(inputs, op=op, proto="LL128")) == same
+
+
+def test_another_steady_sum_passes_too():
+    def by_division(mine, all_reduce):
+        largest = all_reduce(np.abs(mine), "max").astype(np.float64)
+        unit = np.where(largest > 0, largest, 1) / 1e8
+        return (all_reduce((mine / unit).astype(np.int32), "sum") * unit).astype(np.float32)
+
+    assert "8 bytes an element" in judge_steady_sum(by_division)
