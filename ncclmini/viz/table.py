@@ -7,7 +7,7 @@ from html import escape
 from ncclmini.errors import InvalidArgument
 from ncclmini.viz.figure import Figure
 
-_NUMBER = re.compile(r"([-+−]?\d[\d.,e+-]* ?\S*|[-–—]?)")  # with its unit; or a blank among numbers
+_NUMBER = re.compile(r"(-?inf|nan|[-+−]?\d[\d.,e+-]* ?\S*|[-–—]?)")  # with its unit; or a blank among numbers
 
 
 class Table(Figure):
