@@ -124,7 +124,8 @@ class _Branches:
             head = self.chains[node][0]
             if head is not None and channel.parent[head] in where:
                 (x1, y1), (x2, y2) = where[channel.parent[head]], points[0]
-                canvas.path([(x1, y1), (x1, y1 + below), (x2, y2 - above), (x2, y2)], thickness=_NETWORK_PEN)
+                drop = 1.9 * below if x2 > x1 else below  # where two links must cross, they cross cleanly
+                canvas.path([(x1, y1), (x1, y1 + drop), (x2, y2 - above), (x2, y2)], thickness=_NETWORK_PEN)
         for node, points in spots.items():
             for cell, point in zip(self.chains[node], points, strict=True):
                 _draw_gpu(canvas, channel, cell, point)
