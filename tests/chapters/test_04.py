@@ -1,0 +1,151 @@
+"""What chapter 04 claims. Its log lines are read from the chapter itself."""
+
+import ast
+import re
+
+import numpy as np
+import pytest
+
+import ncclmini as nm
+from ncclmini.course.exercises.ch04_channels import EXERCISES
+from ncclmini.units import KiB, MiB
+from ncclmini.viz.illustrations.rails_in_use import rail_frames
+from tools.chapter_source import CHAPTERS
+
+SOURCE = next(path for path in CHAPTERS if path.stem == "04_channels").read_text(encoding="utf-8")
+RECORDED, TWO_NODES, PUZZLE = (
+    [line.removeprefix("# ") for line in block.splitlines()]
+    for block in re.findall(r"# ```text\n(.*?)# ```", SOURCE, re.DOTALL)
+)
+
+
+def from_chapter(name):
+    definition = next(node for node in ast.parse(SOURCE).body if getattr(node, "name", "") == name)
+    scope = {"KiB": KiB}
+    exec(ast.unparse(definition), scope)
+    return scope[name]
+
+
+def a100(nodes):
+    return nm.Cluster.preset("dgx-a100", nodes=nodes)
+
+
+def both_trees(nodes):
+    return nm.build_channels(nm.Cluster.ideal(nodes), channels=2)
+
+
+def entry(channels, number, rank):
+    children = "/".join(map(str, [*channels[number].children[rank], -1, -1, -1][:3]))
+    return f"[{number}] {children}->{rank}->{channels[number].parent[rank]}"
+
+
+def trees_line(channels, rank):
+    return " ".join(["Trees", *(entry(channels, number, rank) for number in range(len(channels)))])
+
+
+def depth(channel, rank):
+    return 0 if channel.parent[rank] < 0 else 1 + depth(channel, channel.parent[rank])
+
+
+def all_reduce(size, channels):
+    return nm.run("all_reduce", np.ones((4, size // 4), np.float32), nm.Cluster.ideal(4), channels=channels)
+
+
+def test_the_surprise_more_channels_send_the_same_bytes_more_slowly():
+    runs = {count: all_reduce(MiB, count) for count in (1, 2, 4, 8, 16)}
+    for count, run in runs.items():
+        assert run.trace.bytes_sent(0) == 1.5 * MiB
+        assert (
+            sum(len(record.step.destinations) for record in run.trace.steps if record.rank == 0) == 6 * count
+        )
+        assert run.time_us == pytest.approx(6 * count + 1.5 * MiB / 100e3)
+        assert run.time_us == pytest.approx(from_chapter("ring_time")(MiB, count, np.inf))
+    assert round(runs[16].time_us / runs[1].time_us) == 5
+
+
+def test_nccls_rule_shields_a_tiny_call():
+    assert all_reduce(16 * KiB, 16).time_us == all_reduce(16 * KiB, 1).time_us
+
+
+@pytest.mark.parametrize(("size", "best"), [(16 * KiB, 1), (4 * MiB, 4), (64 * MiB, 4)])
+def test_slow_blocks_want_just_enough_channels_to_fill_the_link(size, best):
+    ring_time = from_chapter("ring_time")
+    assert min(range(1, 33), key=lambda count: ring_time(size, count, 25)) == best
+
+
+def test_each_of_eight_routes_takes_the_rail_of_the_gpu_where_it_enters():
+    channels = nm.build_channels(a100(2))
+    for number, frame in enumerate(rail_frames()):
+        assert next(rank for rank in channels[number].ring if rank >= 8) == 8 + number % 8
+        assert f"{min(number + 1, 8)} of 8 rails" in frame.alt
+        assert frame.alt.endswith(f"rail {number % 8}.")
+    assert channels[1].ring == from_chapter("stitch_ring")([1, 2, 3, 4, 5, 6, 7, 0], 2)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ([-1, 0], [1, -1]),
+        ([-1, 2, 0, 2], [1, 3, 1, -1]),
+        ([-1, 2, 4, 2, 0], [1, -1, 3, 0, 3]),
+        ([-1, 2, 4, 2, 0, 6, 4, 6], [1, 3, 1, 7, 5, 3, 5, -1]),
+    ],
+)
+def test_the_solutions_build_nccls_trees(first, second):
+    assert [from_chapter("tree_parent")(node, len(first)) for node in range(len(first))] == first
+    assert from_chapter("second_tree_parents")(first) == second
+
+
+def test_only_node_0_of_an_odd_count_has_children_in_both_trees():
+    for nodes in range(2, 34):
+        first, second = both_trees(nodes)
+        assert [v for v in range(nodes) if first.children[v] and second.children[v]] == [0] * (nodes % 2)
+
+
+def test_the_depths_and_relatives_in_the_text():
+    large = both_trees(1024)[0]
+    assert max(depth(large, rank) for rank in range(1024)) == 10
+    assert both_trees(18)[0].children[16] == [8, 17]
+    chained = nm.build_channels(a100(4))[0]
+    assert depth(chained, 15) == max(depth(chained, rank) for rank in range(32)) == 10
+    assert nm.build_channels(a100(1))[0].parent == [-1, 0, 1, 2, 3, 4, 5, 6]
+
+
+def test_a_cut_loses_the_second_tree_and_a_minimum_only_repeats():
+    pool = nm.build_channels(a100(2), env={"NCCL_MAX_NCHANNELS": 4, "NCCL_MIN_NCHANNELS": 6})
+    assert [channel.parent.index(-1) for channel in pool] == [0, 1, 2, 3, 0, 1]
+    assert len(nm.build_channels(a100(2), env={"NCCL_NTHREADS": 128})) == 16
+
+
+def test_the_counting_exercise_agrees_with_the_planner():
+    counts = from_chapter("channel_counts")
+    sizes = [16 * KiB, 64 * KiB, 100 * KiB, 256 * KiB, 512 * KiB, 1024 * MiB]
+    assert [counts(8, size, 1, 64)[1] for size in sizes] == [1, 2, 3, 8, 16, 16]
+    for least, most in [(1, 64), (1, 5), (8, 4), (32, 64)]:
+        env = {"NCCL_MIN_NCHANNELS": least, "NCCL_MAX_NCHANNELS": most}
+        pool = len(nm.build_channels(a100(2), env=env))
+        for size in sizes:
+            plan = nm.plan("all_reduce", size, a100(2), algo="Ring", proto="Simple", env=env)
+            assert counts(8, size, least, most) == (pool, plan.channel_target)
+
+
+def test_the_simulator_builds_what_real_nccl_logged():
+    channels = nm.build_channels(nm.Cluster.preset("h100-tcp", nodes=4))
+    rings = [
+        f"Channel {n:02}/{len(channels):02} : {' '.join(map(str, c.ring))}" for n, c in enumerate(channels)
+    ]
+    assert rings + [trees_line(channels, rank) for rank in range(4)] == RECORDED
+
+
+def test_the_log_of_the_two_nodes_is_the_simulators():
+    channels = nm.build_channels(a100(2))
+    assert f"`Trees {entry(channels, 0, 0)}`" in SOURCE
+    assert [
+        f"Channel 02/{len(channels)} : " + " ".join(f"{rank:2}" for rank in channels[2].ring),
+        f"Trees ... {entry(channels, 2, 10)} ... {entry(channels, 10, 10)} ...",
+    ] == TWO_NODES
+
+
+def test_exactly_one_job_fits_the_puzzle():
+    (nodes,) = (n for n in range(2, 70) if [trees_line(both_trees(n), rank) for rank in (0, 1)] == PUZZLE)
+    assert "mirror image" in EXERCISES[-1].judge(nodes)

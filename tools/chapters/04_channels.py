@@ -1,0 +1,448 @@
+# %% [markdown]
+# # 04 · Channels, rings and trees
+#
+# Your job runs on two servers, each with eight GPUs and eight network cards. A sensible ring through all sixteen GPUs leaves each
+# server exactly once, so it can use one card. Did you pay for the other seven for nothing? You turn on NCCL's log to find
+# out, and it answers with lines such as `Trees [0] 1/8/-1->0->-1`. In this chapter you will build what that line describes.
+#
+# By the end you can
+#
+# - say what a channel is, and how channels put every network card to work;
+# - build NCCL's rings and its pair of trees, for any number of servers;
+# - work out how many channels a job has, and how many of them a call will use;
+# - read the rings and trees out of a log.
+#
+# About 75 minutes. Builds on chapters [01](01_wires.ipynb), [02](02_collectives.ipynb) and 03. Follows section II-C of Hu et al., *Demystifying NCCL* (arXiv 2507.04786).
+
+# %%
+import numpy as np
+
+import ncclmini as nm
+from ncclmini.course import check, hint
+from ncclmini.planning import trees
+from ncclmini.units import KiB, MiB, format_size
+from ncclmini.viz.channel import draw_ring, draw_tree
+from ncclmini.viz.explorer import Choice, Slider, explore
+from ncclmini.viz.illustrations.channel_cost import time_against_channels
+from ncclmini.viz.illustrations.rails_in_use import rail_frames
+from ncclmini.viz.source import show_source
+from ncclmini.viz.stepper import Stepper
+from ncclmini.viz.table import Table
+
+# %% [markdown]
+# ## Many hands
+#
+# The CPU launches a collective, the NICs (network cards) carry bytes between
+# nodes (servers), and the GPU does the copying and adding, in an ordinary kernel. Recall from chapter 01 that a kernel's
+# threads come in blocks, and that a block runs on just one of the GPU's hundred or so processors, the SMs. One SM can move
+# a few tens of GB/s, and NVLink can carry hundreds.
+#
+# So NCCL cuts the buffer into **parts**, and runs a separate little collective on each, all at the same time. What
+# carries a part is a **channel**: one block on every GPU, with its own connections to the neighbouring GPUs. Here is the
+# **plan**, NCCL's set of decisions for one call, for two DGX A100 servers. (`"Simple"` is a protocol, a way of handing data
+# over, which can stay a black box until chapter 05.)
+
+# %%
+two_nodes = nm.Cluster.preset("dgx-a100", nodes=2)
+plan = nm.plan("all_reduce", 64 * MiB, two_nodes, algo="Ring", proto="Simple")
+print(plan)
+for part in plan.parts[:3]:
+    print(f"  channel {part.channel} takes elements {part.start:,} to {part.start + part.count - 1:,}")
+
+# %% [markdown]
+# Element 5 of the sum depends on nothing but everybody's element 5, so the channels never need to talk to one another. Each has its own ring and its own tree, laid out once, when the communicator
+# (the group of GPUs that call together) is created.
+#
+# ## A ring across nodes
+#
+# NCCL does not search the whole cluster for a good ring. It searches *one node* for a **route**: an order in which to visit
+# the node's GPUs, coming in by a NIC and going out by a NIC. Then it strings the nodes together, each following the same
+# route, with the last GPU of one sending to the first GPU of the next.
+
+# %%
+channels = nm.build_channels(two_nodes)
+print(channels[1].ring)
+draw_ring(channels[1])
+
+# %% [markdown]
+# This channel's route is 1, 2, 3, 4, 5, 6, 7, 0. Only two of the sixteen hops cross the network. The printed list is the
+# same ring, but starts at rank 0, as NCCL's lists always do.
+#
+# ### Exercise 1: Stitch a ring
+#
+# Return the ring as a list of ranks in sending order, starting at rank 0. `route` lists the GPUs of one node, and ranks are
+# numbered node by node. For example, `[1, 0]` on two nodes gives `[0, 3, 2, 1]`. About three lines. If you are stuck, try
+# `hint("stitch_ring")`.
+
+
+# %%
+def stitch_ring(route, nodes):
+    ### BEGIN SOLUTION
+    ring = [node * len(route) + gpu for node in range(nodes) for gpu in route]
+    start = ring.index(0)
+    return ring[start:] + ring[:start]
+    ### END SOLUTION
+
+
+check("stitch_ring", stitch_ring)
+
+# %% [markdown]
+# Now for the seven idle cards. Large clusters are often cabled so that NIC 0 of every node goes to one network switch, NIC 1
+# of every node to another, and so on. Each such set of NICs is a **rail**. Traffic that stays on its rail passes a single
+# switch, while changing rails means a longer trip, through switches that everybody shares. So NCCL prefers a route that leaves
+# a node by the same NIC that it came in by.
+#
+# > **Predict.** Each of these NICs carries 25 GB/s each way, and NVLink 300 (both quoted). What limits the ring above? What
+# > would you change about a second ring, so that the two together go twice as fast? When would another ring stop helping?
+
+# %%
+Stepper(rail_frames(), still=2)
+
+# %% [markdown]
+# A ring is as slow as its slowest hop, so one ring gets 25 GB/s. Each further route enters at another GPU and takes that
+# GPU's rail, and eight of them reach 8 × 25 = 200 GB/s. They all share NVLink, which has room. The ninth channel must share
+# a rail. So channels bring more roads, as well as more SMs.
+#
+# ## A tree between nodes
+#
+# A ring has one weakness, which is its length: on 1,024 nodes, news needs 1,023 network hops to reach everybody. So each
+# channel also has a **tree**. Every node but one, the **root**, has a **parent**, and is that parent's **child**. A node
+# without children is a **leaf**. In a binary tree nobody has more than two children, and ten hops lead from the root to any of the 1,024.
+#
+# [Chapter 10](10_pipelined.ipynb) sends data through the tree. Our job is to build it, in such a way that each node can work out
+# its relatives from its own number. On the ideal cluster every GPU counts as a node, which gives us the bare shape.
+#
+# > **Predict.** Find the pattern in this picture. Where would nodes 16 and 17 go?
+
+# %%
+draw_tree(nm.build_channels(nm.Cluster.ideal(16))[0])
+
+# %% [markdown]
+# The picture is like the marks on a ruler. Odd numbers are at the bottom, above them come the odd multiples of 2, then of 4,
+# then of 8. So a node v's **level** is set by b, the largest power of two that divides v. Node 0 sits on top, with one child.
+# Node 16 would become that child, with 8 and 17 below it.
+#
+# A node's parent is b away: it is whichever of v - b and v + b lies exactly one level higher. For node 6, b is 2 and the
+# candidates are 4 and 8, so it is 4. If that choice would be a node that does not exist, the parent is v - b.
+#
+# ### Exercise 2: The first tree
+#
+# Return the parent of `node` in a tree of `nodes` nodes, or -1 for the root. `nodes` need not be a power of two. About seven lines.
+
+
+# %%
+def tree_parent(node, nodes):
+    ### BEGIN SOLUTION
+    if node == 0:
+        return -1
+    b = 1
+    while node % (2 * b) == 0:
+        b *= 2
+    one_level_up = (node + b) % (4 * b) != 0
+    return node + b if one_level_up and node + b < nodes else node - b
+    ### END SOLUTION
+
+
+check("tree_parent", tree_parent)
+
+# %% [markdown]
+# This tree is unfair. Node 4 has three neighbours to serve, and a leaf has one. But half the nodes are leaves, which suggests
+# a remedy: build a second tree in which the leaves get the busy jobs, and give each tree half of the channels. The pair is the
+# **double binary tree** of Sanders, Speck and Träff. Chapter 10 shows the gain.
+#
+# The second tree has the shape of the first, with new labels that turn even numbers into odd ones. With an even number of nodes, n, NCCL
+# **mirrors** it: node v is renamed n - 1 - v. With an odd n that would leave even numbers even, so it **shifts** instead: v is
+# renamed v + 1, and the last node becomes 0.
+#
+# > **Predict.** On eight nodes, does anybody have children in both trees? And on five?
+
+
+# %%
+def draw_one_of_two(nodes, tree):
+    channel = nm.build_channels(nm.Cluster.ideal(nodes), channels=2)[["First", "Second"].index(tree)]
+    return draw_tree(channel, f"{tree} tree")
+
+
+explore(
+    draw_one_of_two,
+    nodes=Slider(list(range(2, 33)), 8, label="Nodes"),
+    tree=Choice(["Second", "First"], label="Tree"),
+)
+
+# %%
+for nodes in (4, 5, 8, 13):
+    first, second = nm.build_channels(nm.Cluster.ideal(nodes), channels=2)
+    busy = [node for node in range(nodes) if first.children[node] and second.children[node]]
+    print(f"{nodes:2} nodes: with children in both trees: {busy}")
+
+# %% [markdown]
+# > **Paper and NCCL.** The paper says that no node is an inner node, one with children, in both trees. That holds for even
+# > counts. For odd counts, node 0 is the first tree's root and also takes over the last node's place in the second, where it has children too (`src/graph/trees.cc`).
+#
+# ### Exercise 3: The second tree
+#
+# `first[v]` is the parent of node v in the first tree, with -1 for the root. Return a new list that says the same of the second tree.
+# About six lines.
+
+
+# %%
+def second_tree_parents(first):
+    n = len(first)
+    ### BEGIN SOLUTION
+    label = [n - 1 - v if n % 2 == 0 else (v + 1) % n for v in range(n)]
+    second = [-1] * n
+    for node, parent in enumerate(first):
+        if parent != -1:
+            second[label[node]] = label[parent]
+    return second
+    ### END SOLUTION
+
+
+check("second_tree_parents", second_tree_parents)
+
+# %% [markdown]
+# The simulator's version also finds the children. `node & -node` is a quick way to get b.
+
+# %%
+show_source(trees.first_tree, trees.second_tree)
+
+# %% [markdown]
+# ## Inside the nodes
+#
+# So far a node has been a dot, but it is GPUs that send and receive.
+#
+# > **Predict.** Four nodes have eight GPUs each. A binary tree over all 32 would be five hops deep. How deep is NCCL's?
+
+# %%
+four_nodes = nm.Cluster.preset("dgx-a100", nodes=4)
+draw_tree(nm.build_channels(four_nodes)[0])
+
+# %% [markdown]
+# Count the hops from rank 0 to rank 15, and you get ten. The tree branches only *between* nodes. Inside each, the GPUs follow a
+# route and form a **chain**, in which each is the parent of the next. NVLink hops are quick, so a few more cost little, whereas
+# a GPU with two local children would have to split its bandwidth between them. On a single node, the whole "tree" is one chain.
+#
+# The chain's first GPU talks to the parent node. Here the first two GPUs take one child node each. On some
+# machines the first takes both, and has three children in all.
+#
+# ## How many channels?
+#
+# The channels that a communicator owns are its **pool**. It is built in three steps.
+#
+# 1. **Search** for as many routes as the links have bandwidth for.
+# 2. **Double** them. The first copy of every route gets the first tree, and the second copy gets the second. Both have the same ring.
+# 3. **Cut** the pool to at most `NCCL_MAX_NCHANNELS`, and then **extend** it, by repeating channels, to at least
+#    `NCCL_MIN_NCHANNELS`. These are environment variables, and 64 is the ceiling.
+#
+# (`NCCL_MAX_CTAS` and `NCCL_MIN_CTAS` do the same; a CTA is a block. A few machines with very fast routes double once more.)
+#
+# > **Predict.** Our two nodes have eight routes. How large is the pool with a maximum of 4, and which trees are left in it? What if you
+# > also ask for a minimum of 6?
+
+# %%
+for env in ({}, {"NCCL_MAX_NCHANNELS": 4}, {"NCCL_MAX_NCHANNELS": 4, "NCCL_MIN_NCHANNELS": 6}):
+    pool = nm.build_channels(two_nodes, env=env)
+    roots = [channel.parent.index(-1) for channel in pool]
+    print(f"{env}\n  {len(pool)} channels, whose trees have the roots {roots}")
+
+# %% [markdown]
+# The cut keeps the first channels, so it has cost us four rails and the entire second tree, whose roots are on node 1. The
+# minimum comes last and wins, but it can only repeat what survived.
+#
+# > **A common belief.** `NCCL_NTHREADS` is said to set the number of channels, and the paper says that it is now mostly ignored. NCCL still reads
+# > it, but it sets the threads in each block, and leaves the pool alone (`src/graph/tuning.cc`).
+#
+# ## The more the merrier?
+#
+# Why not always ask for the largest pool? Let us try on the ideal cluster, where a GPU has one link, and a message occupies
+# it for α + bytes/B. As in chapter 02, α is the cost per message, 1 µs, and B the bandwidth, 100 GB/s.
+#
+# > **Predict.** Four ranks AllReduce 1 MiB. Will 16 channels be faster than one, the same, or slower? By how much?
+
+# %%
+gradients = np.ones((4, MiB // 4), np.float32)
+rows = []
+for count in (1, 2, 4, 8, 16):
+    run = nm.run("all_reduce", gradients, nm.Cluster.ideal(4), channels=count)
+    messages = sum(len(record.step.destinations) for record in run.trace.steps if record.rank == 0)
+    rows.append([run.plan.channels, format_size(run.trace.bytes_sent(0)), messages, f"{run.time_us:.1f}"])
+Table(["Channels", "Rank 0 sends", "In messages", "Time (µs)"], rows, "AllReduce of 1 MiB (simulated)")
+
+# %% [markdown]
+# Five times *slower*. The same bytes cross the same link, but in sixteen times as many messages, and each message pays α.
+# **A channel adds messages, and it adds speed only if something was standing idle.** Here nothing was, because the ideal cluster
+# has no spare NICs and its blocks are infinitely fast.
+#
+# To see both sides, let one block move only R GB/s, so that c channels reach cR, until the link is full. Chapter 02's
+# formula for a ring of k ranks and N bytes becomes
+#
+# $$T = 2(k-1)\left(c\,\alpha + \frac{N}{k\,\min(cR,\ B)}\right)$$
+#
+# > **Predict.** Suppose that R is 25 GB/s. What is the best number of channels for 4 MiB? Is it the same for 16 KiB?
+
+
+# %%
+def ring_time(size, channels, block_rate, k=4, alpha_us=1, bandwidth=100):
+    rate = min(channels * block_rate, bandwidth) * 1000  # bytes per µs
+    return 2 * (k - 1) * (channels * alpha_us + size / k / rate)
+
+
+def draw_times(size, block_rate):
+    fast = {c: ring_time(size, c, np.inf) for c in range(1, 33)}
+    limited = {c: ring_time(size, c, block_rate) for c in range(1, 33)}
+    inputs = np.ones((4, size // 4), np.float32)
+    runs = [nm.run("all_reduce", inputs, nm.Cluster.ideal(4), channels=c) for c in (1, 2, 4, 8, 16)]
+    return time_against_channels(size, fast, limited, {run.plan.channels: run.time_us for run in runs})
+
+
+explore(
+    draw_times,
+    size=Slider([16 * KiB, 64 * KiB, 256 * KiB, MiB, 4 * MiB], MiB, label="Buffer N", show=format_size),
+    block_rate=Slider([5, 10, 25, 50], 25, label="One block, R", show="{} GB/s".format),
+)
+
+# %% [markdown]
+# At 1 MiB the dots are our table. With slow blocks, a large buffer wants just enough channels to fill the link, B/R = 4, and 16
+# KiB is best left to one. These are models, not measurements. On real GPUs, expect a larger gain, since B is larger,
+# and a milder penalty, since blocks can wait side by side. But small messages still use a NIC badly, and every
+# channel takes an SM away from your model.
+#
+# Did you notice dots go missing at small sizes? A call need not use the whole pool. Having chosen the algorithm and protocol, NCCL sets a **target**: as
+# many channels as can each be given a worthwhile part. For Ring with Simple that is normally 64 bytes for each of 512 threads, or 32 KiB.
+
+# %%
+sizes = [16 * KiB, 64 * KiB, 256 * KiB, 512 * KiB, 1024 * MiB]
+plans = [nm.plan("all_reduce", size, two_nodes, algo="Ring", proto="Simple") for size in sizes]
+rows = [[format_size(plan.call.size), plan.channel_target, plan.channels] for plan in plans]
+Table(["Buffer", "Target", "Channels used"], rows, "Simulated plans, with a pool of 16")
+
+# %% [markdown]
+# That guards against the worst: a tiny call gets one channel, however many you ask for. But it is a rule of
+# thumb, and it let our 1 MiB have all sixteen. (Parts are rounded, so at awkward sizes the
+# channels used can miss the target.)
+#
+# > **Paper and NCCL.** The paper warns of parts too small to fill a 512 KiB network buffer, and credits the cure to `calcP2pChunkSize`.
+# > That function served only send and receive, and is gone from NCCL 2.28.9. Collectives use the rule above, in `topoGetAlgoInfo` (`src/enqueue.cc`).
+#
+# ### Exercise 4: Count the channels
+#
+# Return `(pool, target)` for a Ring AllReduce of `size` bytes with Simple, on a machine with `routes` routes. `least` and `most` are the
+# values of the two variables, each from 1 to 64. Double only once. About three lines.
+
+
+# %%
+def channel_counts(routes, size, least, most):
+    ### BEGIN SOLUTION
+    pool = max(min(2 * routes, most), least)
+    target = max(1, min(pool, size // (32 * KiB)))
+    return pool, target
+    ### END SOLUTION
+
+
+check("channel_counts", channel_counts)
+
+# %% [markdown]
+# ## Reading the log
+#
+# Run a real job with `NCCL_DEBUG=INFO`, and NCCL prints what it has built. These lines were recorded from NCCL 2.28.9, with four ranks
+# posing as four nodes (prefixes removed).
+#
+# ```text
+# Channel 00/02 : 0 1 2 3
+# Channel 01/02 : 0 1 2 3
+# Trees [0] 2/-1/-1->0->-1 [1] -1/-1/-1->0->1
+# Trees [0] -1/-1/-1->1->2 [1] 2/0/-1->1->3
+# Trees [0] 1/3/-1->2->0 [1] -1/-1/-1->2->1
+# Trees [0] -1/-1/-1->3->2 [1] 1/-1/-1->3->-1
+# ```
+#
+# `Channel 00/02` is channel 0 of a pool of 2, followed by its ring. Only rank 0 prints these. Every rank prints one `Trees` line, with an
+# entry for each channel: `[channel] child/child/child->this rank->parent`, where -1 means nobody. Beware of lines that begin with `Tree`, without the s: those put the parent first.
+#
+# > **Predict.** Sketch channel 1's tree from those four lines. Then compare it with what the simulator builds.
+
+# %%
+nm.build_channels(nm.Cluster.preset("h100-tcp", nodes=4))[1]
+
+# %% [markdown]
+# You can now read the line that we began with: on channel 0, rank 0 is the root, and its children are rank 1, next in its chain, and rank 8,
+# on the other node.
+#
+# ### Exercise 5: Read a log
+#
+# Here is more of that job's log, as the simulator's channels would print it, with most entries left out. Answer from these lines alone, with five
+# whole numbers. The first four are about channel 2, and a ring's rail has the number of the GPU at which it enters a node.
+#
+# ```text
+# Channel 02/16 :  0  7  6  5  4  3 10  9  8 15 14 13 12 11  2  1
+# Trees ... [2] 11/-1/-1->10->2 ... [10] 11/2/-1->10->-1 ...
+# ```
+
+# %%
+log = {}
+log["pool"] = 16  ### SOLUTION
+log["rank_0_receives_from"] = 1  ### SOLUTION
+log["rail"] = 2  ### SOLUTION
+log["parent_of_10"] = 2  ### SOLUTION
+log["root_of_channel_10"] = 10  ### SOLUTION
+check("read_channel_log", log)
+
+# %% [markdown]
+# ### Exercise 6: How big was the job?
+#
+# Another job had one GPU in each node, and only two lines of its log survive. How many nodes were there? Exactly one number fits. Reason it
+# out, or use your functions.
+#
+# ```text
+# Trees [0] 8/-1/-1->0->-1 [1] -1/-1/-1->0->1
+# Trees [0] -1/-1/-1->1->2 [1] 3/0/-1->1->5
+# ```
+
+# %%
+nodes_in_job = 14  ### SOLUTION
+check("nodes_from_log", nodes_in_job)
+
+# %% [markdown]
+# ## Recap
+#
+# - A channel is one block on every GPU, with its own part of the buffer, its own ring and its own tree.
+# - A ring repeats one route through every node. Different routes use different rails.
+# - A tree is binary between nodes and a chain inside them. The second tree is the first, mirrored or shifted.
+# - The pool is twice the routes, cut to your maximum and then extended to your minimum. Small calls use less of it.
+# - More channels bring more SMs and NICs, but also more messages. Once the links are full, only the messages remain.
+#
+# ## Questions you can now answer
+#
+# <details><summary>Is one channel one SM?</summary>
+#
+# Yes, on each GPU: a channel is one block, and a block runs on one SM. ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/1656).)
+#
+# </details>
+#
+# <details><summary>The log reports 16 channels. Why does my small AllReduce use two?</summary>
+#
+# The log reports the pool. A call takes only as many channels as it can give a worthwhile part, 32 KiB each for Ring with Simple.
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/1216).)
+#
+# </details>
+#
+# <details><summary>Why does the tree on my machine look like a list?</summary>
+#
+# Trees branch only between nodes. Inside one, a chain lets each GPU give its whole bandwidth to one child.
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/919).)
+#
+# </details>
+#
+# <details><summary>Is node 0 always the root, and is it not a bottleneck?</summary>
+#
+# It is the root of the first tree only. With just one child node, it has fewer neighbours than the nodes in the middle.
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/673).)
+#
+# </details>
+#
+# ## Read on
+#
+# - [Chapter 05](05_protocols.ipynb) hands data from one GPU of a channel to the next. Chapters [09](09_ring_algorithms.ipynb) and
+#   [10](10_pipelined.ipynb) run collectives on the rings and trees that you have built.
+# - Section II-C of [the paper](https://arxiv.org/abs/2507.04786).
+# - `trees.cc` and `connect.cc` in [NCCL's `src/graph`](https://github.com/NVIDIA/nccl/tree/master/src/graph).
