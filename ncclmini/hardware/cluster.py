@@ -1,6 +1,7 @@
 """A cluster: some GPUs and the wires between them."""
 
 from dataclasses import dataclass
+from unicodedata import category
 
 from ncclmini.datafiles import data_path
 from ncclmini.errors import InvalidArgument, unknown_name
@@ -46,7 +47,7 @@ class Cluster:
         """`nodes` copies of `node`, on a network in which any NIC reaches any other."""
         if not isinstance(node, Node):
             raise InvalidArgument(f"node must be a Node, such as another cluster's .node, not {node!r}.")
-        if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        if not isinstance(name, str) or not name.strip() or any(category(c) in ("Cc", "Cs") for c in name):
             raise InvalidArgument(f"A cluster's name must be one line of text, not {name!r}.")
         if whole_number("nodes", nodes, minimum=1) > 1 and not node.nics:
             raise InvalidArgument(
@@ -76,7 +77,8 @@ class Cluster:
     def load(cls, path: cluster_file.FileName, nodes: int | None = None) -> "Cluster":
         """The cluster in a file that `save` wrote, or that you did. `nodes` replaces the file's count."""
         name, nodes_in_file, node = cluster_file.read(path)
-        return cls.of(node, nodes_in_file if nodes is None else nodes, name)
+        with cluster_file.about(f"Cannot load {path}"):
+            return cls.of(node, nodes_in_file if nodes is None else nodes, name)
 
     def save(self, path: cluster_file.FileName, *, overwrite: bool = False) -> None:
         """Write this cluster as JSON. A file that exists is left alone unless `overwrite` is True."""

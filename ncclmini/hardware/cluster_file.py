@@ -24,7 +24,7 @@ _DEVICE_NAME = re.compile(rf"({'|'.join(_KINDS)})(0|[1-9][0-9]*)")
 def read(path: FileName) -> tuple[str, int, Node]:
     """The cluster's name, its number of nodes, and one of them."""
     file = _file(path)
-    with _about(f"Cannot load {file}"):
+    with about(f"Cannot load {file}"):
         try:
             content = json.loads(file.read_bytes(), object_pairs_hook=_without_repeats)
         except OSError as error:
@@ -103,7 +103,7 @@ def _node(devices: object, nvlinks: object) -> Node:
 
 
 def _part(kind: Any, where: str, entry: object) -> Any:
-    with _about(where):
+    with about(where):
         if not isinstance(entry, dict):
             raise InvalidArgument(f"It must be an object in braces, not {entry!r}.")
         required = [field.name for field in fields(kind) if field.default is MISSING]
@@ -131,7 +131,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 @contextmanager
-def _about(where: str) -> Iterator[None]:
+def about(where: str) -> Iterator[None]:
+    """Put `where` in front of any complaint."""
     try:
         yield
     except InvalidArgument as error:

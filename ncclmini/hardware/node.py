@@ -143,7 +143,9 @@ class Node:
             if link.gpu not in gpus:
                 raise InvalidArgument(f"An NVLink starts at a GPU. {unknown_name('GPU', link.gpu, gpus)}")
             if link.to not in ends:
-                raise InvalidArgument(unknown_name(f"end for an NVLink of {link.gpu}:", link.to, ends))
+                raise InvalidArgument(
+                    f"An NVLink of {link.gpu} leads nowhere. {unknown_name('end', link.to, ends)}"
+                )
             if link.gpu == link.to:
                 raise InvalidArgument(f"An NVLink cannot join {link.gpu} to itself.")
             if frozenset((link.gpu, link.to)) in joined:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import cast
 
 from ncclmini.hardware.paths import Path
 from ncclmini.planning.graphs import BALANCED_TREE, HEADS, PLAIN_TREE, RING, Route
@@ -76,8 +77,7 @@ class Packing:
         """The NICs by which the next route may enter and leave. None: it may leave by any."""
         if self._rules.pattern == RING and self._rules.cross_nic == 2 and len(routes) % 2:
             last = routes[-1]
-            assert last.nic_in is not None and last.nic_out is not None
-            return [(last.nic_out, last.nic_in)]
+            return [(cast(int, last.nic_out), last.nic_in)]  # the other half of a pair that swaps its NICs
         turn = len(routes) % len(self._nics)
         crossing = self._rules.cross_nic and self._rules.pattern != PLAIN_TREE
         return [(nic, None if crossing else nic) for nic in self._nics[turn:] + self._nics[:turn]]

@@ -32,10 +32,11 @@ class Terrain:
         ]
         self._pcie = [node.gpus[gpu].pcie_bandwidth for gpu in gpus]
         nvlink = [sum(wire.bandwidth for wire in wires if wire.kind == "NVLink") for wires in leaving]
+        c2c = [node.gpus[gpu].c2c_bandwidth or 0.0 for gpu in gpus]
         paths = (self.outward or self.between).values()
         # The most that one route can carry, and the most that all routes through one GPU can.
         self.widest_path = max((path.bandwidth for path in paths), default=LOCAL_BANDWIDTH)
-        self.gpu_bandwidth = max(*nvlink, *self._pcie) if paths else LOCAL_BANDWIDTH
+        self.gpu_bandwidth = max(*nvlink, *c2c, *self._pcie) if paths else LOCAL_BANDWIDTH
 
     def nic_order(self, gpus: range, distance: int) -> list[int]:
         """The NICs of these GPUs, then any other that is within `distance` of one of them, nearest first."""

@@ -1,6 +1,7 @@
 """A real cluster as NCCL sees it: its nodes, the routes through each, and the transport between any two ranks."""
 
 from dataclasses import replace
+from functools import cached_property
 from itertools import accumulate, combinations
 
 from ncclmini.errors import InvalidArgument, InvalidUsage
@@ -14,17 +15,28 @@ from ncclmini.planning.transport import Transport, choose_transport
 from ncclmini.settings import Settings
 from ncclmini.units import whole_number
 
+_SWITCHES = (
+    "NCCL_P2P_DISABLE",
+    "NCCL_P2P_DIRECT_DISABLE",
+    "NCCL_P2P_READ_ENABLE",
+    "NCCL_CUMEM_ENABLE",
+    "NCCL_SHM_DISABLE",
+    "NCCL_IB_DISABLE",
+    "NCCL_NET_GDR_READ",
+    "NCCL_NET_GDR_C2C",
+    "NCCL_NET_DISABLE_INTRA",
+    "NCCL_PXN_DISABLE",
+    "NCCL_COLLNET_ENABLE",
+)
+
 
 class Topology:
-    """To NCCL a node is a set of GPUs that need no network between them, so one machine can be several nodes.
-
-    `graphs` has the keys "Ring" and "Tree", and "NVLS" and "CollNet" where those exist. Their routes number
-    the GPUs within one such node. If a machine is split, they name no NICs, and each GPU uses its nearest.
-    """
+    """To NCCL a node is a set of GPUs that need no network between them, so one machine can be several nodes."""
 
     def __init__(self, cluster: Cluster, settings: Settings) -> None:
         if cluster.node is None:
             raise InvalidArgument("The ideal cluster has no topology. Use Cluster.preset or a Machine.")
+        _check_values(settings)
         node = cluster.node
         self.cluster, self.settings = cluster, settings
         self.access = Access(node, settings)
@@ -46,18 +58,23 @@ class Topology:
             and all(node.nics[nic].kind == "infiniband" for nic in self.access.nics)
         )
 
-        cross_nic = settings.integer("NCCL_CROSS_NIC", 2)
-        if cross_nic not in (0, 1, 2):
-            raise InvalidUsage(
-                f"NCCL_CROSS_NIC must be 0 (never), 1 (freely) or 2 (if better), not {cross_nic}."
-            )
-        stored = stored_graphs(cluster, self.access, cross_nic) if self.nodes == cluster.nodes else None
-        self.searched = stored is None
-        self.graphs = stored or self._search(cross_nic)
-        if not settings.integer("NCCL_NVLS_ENABLE", 2):
-            self.graphs.pop("NVLS", None)
+        self._cross_nic = settings.integer("NCCL_CROSS_NIC", 2)
+        whole = self.nodes == cluster.nodes
+        self._stored = stored_graphs(cluster, self.access, self._cross_nic) if whole else None
+        self.searched = self._stored is None
+
+    @cached_property
+    def graphs(self) -> dict[str, Graph]:
+        """The graphs "Ring" and "Tree", and "NVLS" and "CollNet" where those exist.
+
+        Routes number the GPUs within one node. In a split machine they name no NICs: each GPU uses its nearest.
+        """
+        graphs = dict(self._stored or self._search())
+        if not self.settings.integer("NCCL_NVLS_ENABLE", 2):
+            graphs.pop("NVLS", None)
         if self.has_sharp:
-            self.graphs["CollNet"] = _one_head_per_nic(self.graphs["Tree"])
+            graphs["CollNet"] = _one_head_per_nic(graphs["Tree"])
+        return graphs
 
     def transport(
         self, sender: int, receiver: int, nic_out: int | None = None, nic_in: int | None = None
@@ -93,16 +110,27 @@ class Topology:
         totals = accumulate(node.nics[nic].bandwidth for nic in nics)
         return next((count for count, total in enumerate(totals, 1) if total >= to_cpu.bandwidth), len(nics))
 
-    def _search(self, cross_nic: int) -> dict[str, Graph]:
+    def _search(self) -> dict[str, Graph]:
         size, gpus = self.gpus_per_node, self.access.gpus
         parts = [
-            search_graphs(self.access, gpus[first : first + size], self.nodes > 1, cross_nic)
+            search_graphs(self.access, gpus[first : first + size], self.nodes > 1, self._cross_nic)
             for first in gpus[::size]
         ]
         if len(parts) == 1:
             return parts[0]
         shared = [name for name in parts[0] if all(name in part for part in parts)]
         return {name: _worst_of([part[name] for part in parts]) for name in shared}
+
+
+def _check_values(settings: Settings) -> None:
+    for name in _SWITCHES:
+        if settings.integer(name, 0) not in (0, 1):
+            raise InvalidUsage(f"{name} must be 0 or 1, not {settings.text(name)}.")
+    for name in ("NCCL_CROSS_NIC", "NCCL_NVLS_ENABLE"):
+        if settings.integer(name, 2) not in (0, 1, 2):
+            raise InvalidUsage(
+                f"{name} must be 0 (off), 1 (on) or 2 (NCCL decides), not {settings.text(name)}."
+            )
 
 
 def _gpus_that_need_no_network(access: Access) -> int:
