@@ -1,0 +1,92 @@
+"""What chains and trees cost: the load on each port, and times beside the ring's."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from ncclmini.analysis.formulas import ring_all_reduce_time
+from ncclmini.analysis.measurements import Sweep
+from ncclmini.api import Run
+from ncclmini.units import GiB, KiB, MiB, ceil_div, format_size, format_time
+from ncclmini.viz.axis import Axis
+from ncclmini.viz.chart import Curve, line_chart
+from ncclmini.viz.palette import FAINT, MUTED, RULE, rank_colour
+from ncclmini.viz.svg import Canvas, Picture
+
+_RING, _OTHER = rank_colour(0), rank_colour(5)
+_RING_CHUNK = 2 * MiB
+
+
+def port_loads(runs: Mapping[str, Run]) -> Picture:
+    """For each run, what every rank sends, in front of what its port could have sent in the same time."""
+    panel, floor, unit = 740 / len(runs), 236, 50
+    canvas = Canvas(760, floor + 70)
+    canvas.text(16, 20, "What each rank sends, in multiples of the buffer's size N", size=15, bold=True)
+    said = []
+    for index, (name, run) in enumerate(runs.items()):
+        call = run.plan.call
+        loads = [run.trace.bytes_sent(rank) / call.size for rank in range(call.ranks)]
+        left, pitch, most = 20 + panel * index, (panel - 28) / call.ranks, max(loads)
+        for rank, load in enumerate(loads):
+            x = left + pitch * rank
+            canvas.rect(x, floor - unit * most, pitch - 3, unit * most, fill=FAINT, stroke=RULE, radius=0)
+            canvas.rect(x, floor - unit * load, pitch - 3, unit * load, fill=rank_colour(rank), radius=0)
+            canvas.text(x + pitch / 2 - 1, floor + 12, rank, size=12, fill=MUTED, anchor="middle")
+        middle = left + pitch * call.ranks / 2
+        canvas.text(middle, 50, name, bold=True, anchor="middle")
+        canvas.text(middle, floor - unit * most - 12, f"busiest: {most:g} N", anchor="middle")
+        canvas.text(middle, floor + 29, "Rank", size=12, fill=MUTED, anchor="middle")
+        said.append(f"{name}: {', '.join(f'{load:g}' for load in loads)}")
+    note = "Grey: a port stands idle while the busiest one is still sending. Simulated."
+    canvas.text(16, floor + 54, note, size=12, fill=MUTED)
+    return canvas.picture(f"What each rank sends, in multiples of N. {'. '.join(said)}.")
+
+
+def measured_pair(first: Sweep, second: Sweep, names: tuple[str, str]) -> Picture:
+    """Two collectives on one machine."""
+    ends = "; ".join(
+        f"{name} takes {format_time(sweep.times_us[0])} for {format_size(int(sweep.sizes[0]))} "
+        f"and {format_time(sweep.times_us[-1])} for {format_size(int(sweep.sizes[-1]))}"
+        for name, sweep in zip(names, (first, second), strict=True)
+    )
+    return line_chart(
+        [
+            Curve(f"{name}, measured", sweep.sizes, sweep.times_us, "measured", colour, joined=True)
+            for name, sweep, colour in zip(names, (first, second), (_OTHER, _RING), strict=True)
+        ],
+        x=Axis("Buffer size N", "bytes", log=True),
+        y=Axis("Time", "µs", log=True),
+        title=first.description,
+        alt=f"Measured time against size: {ends}.",
+    )
+
+
+def tree_against_ring(
+    tree_us: Callable[[int], float],
+    ranks: int,
+    alpha_us: float,
+    bandwidth: float,
+    simulated_us: Mapping[str, Mapping[int, float]],
+) -> Picture:
+    """`tree_us` gives the tree's time for a size. `simulated_us` is keyed by "Ring" or "Tree", then by size."""
+    sizes = [int(size) for size in np.geomspace(4 * KiB, GiB, 73).round()]
+    ring = [
+        ring_all_reduce_time(size, ranks, alpha_us, bandwidth, ceil_div(size, ranks * _RING_CHUNK))
+        for size in sizes
+    ]
+    tree = [tree_us(size) for size in sizes]
+    curves = []
+    for name, times, colour in (("Ring", ring, _RING), ("Tree", tree, _OTHER)):
+        curves.append(Curve(f"{name}, formula", sizes, times, "formula", colour))
+        if dots := simulated_us.get(name):
+            curves.append(Curve(f"{name}, simulated", list(dots), list(dots.values()), "simulated", colour))
+    return line_chart(
+        curves,
+        x=Axis("Buffer size N", "bytes", log=True),
+        y=Axis("Time", "µs", log=True, limits=(1, 1e6)),
+        title=f"AllReduce on {ranks:,} ranks, α = {alpha_us:g} µs, B = {bandwidth:g} GB/s",
+        alt=(
+            f"By the formulas, 4 KiB takes {format_time(tree[0])} by Tree and {format_time(ring[0])} by Ring, "
+            f"and 1 GiB takes {format_time(tree[-1])} by Tree and {format_time(ring[-1])} by Ring."
+        ),
+    )

@@ -1,0 +1,129 @@
+"""What chapter 10 claims, and the pictures that it makes the claims with."""
+
+import ast
+import math
+
+import numpy as np
+import pytest
+
+import ncclmini as nm
+from ncclmini.analysis.measurements import sweep
+from ncclmini.course.exercises.ch10_pipelined import EXERCISES
+from ncclmini.course.tree_runs import depth, in_rounds, one_team_tree
+from ncclmini.units import KiB, MiB
+from ncclmini.viz.illustrations.loop_flow import loop_lanes, tree_frames
+from ncclmini.viz.illustrations.pipeline_cost import port_loads, tree_against_ring
+from tools.chapter_source import CHAPTERS
+
+FIRST, SECOND = nm.build_channels(nm.Cluster.ideal(8), channels=2)
+
+
+def from_chapter(name):
+    source = next(path for path in CHAPTERS if path.name.startswith("10")).read_text(encoding="utf-8")
+    definition = [node for node in ast.parse(source).body if getattr(node, "name", "") == name]
+    names = {"math": math, "depth": depth}
+    exec(compile(ast.Module(definition, []), "<chapter>", "exec"), names)
+    return names[name]
+
+
+def loads(run):
+    return [run.trace.bytes_sent(rank) / run.plan.call.size for rank in range(run.plan.call.ranks)]
+
+
+def test_the_surprise_one_tree_leaves_half_the_ports_out_of_each_phase():
+    run = in_rounds("all_reduce", 8, 4, "Tree")
+    up = [t for t in run.trace.transfers if FIRST.parent[t.sender] == t.receiver]
+    down = [t for t in run.trace.transfers if FIRST.parent[t.receiver] == t.sender]
+    assert {t.receiver for t in up} == {t.sender for t in down} == {0, 2, 4, 6}
+    assert loads(run) == [1, 1, 3, 1, 3, 1, 3, 1]
+
+
+@pytest.mark.parametrize(("algo", "channels", "pace"), [("Ring", 1, 1.75), ("Tree", 1, 3), ("Tree", 2, 2)])
+def test_the_same_bytes_go_at_the_pace_of_the_busiest_port(algo, channels, pace):
+    short, long = (in_rounds("all_reduce", 8, chunks, algo, channels=channels) for chunks in (128, 256))
+    assert (sum(loads(long)), max(loads(long))) == (14, pace)
+    assert (long.time_us - short.time_us) / 128 == pytest.approx(pace, rel=0.02)
+
+
+@pytest.mark.parametrize("collective", ["broadcast", "reduce"])
+@pytest.mark.parametrize(("k", "loops"), [(2, 3), (5, 6), (8, 1)])
+def test_a_chain_overlaps_its_loops_and_always_runs_forwards(collective, k, loops):
+    run = in_rounds(collective, k, loops, root=1)
+    assert run.time_us == loops + k - 2
+    assert {(t.receiver - t.sender) % k for t in run.trace.transfers} == {1}
+
+
+@pytest.mark.parametrize("h", [1, 2, 3, 4, 5])
+def test_one_loop_takes_4h_minus_2_rounds(h):
+    assert in_rounds("all_reduce", 2**h, 1, "Tree").time_us == 4 * h - 2
+
+
+def test_one_team_pays_eight_rounds_for_every_further_loop():
+    times = [in_rounds("all_reduce", 8, loops, one_team_tree).time_us for loops in (1, 4, 16, 32)]
+    assert times == [10, 34, 130, 258]
+
+
+@pytest.mark.parametrize(("k", "loops"), [(4, 1), (8, 1), (8, 4), (8, 32), (16, 8), (32, 1), (32, 8)])
+def test_the_formula_is_exact_for_one_loop_and_otherwise_hopeful(k, loops):
+    simulated = in_rounds("all_reduce", k, 2 * loops, "Tree", channels=2).time_us
+    formula = from_chapter("tree_time")(2 * loops * 32 * KiB, k, 0, 32 * KiB / 1000, 32 * KiB)
+    assert 1 <= round(simulated / formula, 6) <= (1 if loops == 1 else 1.35)
+
+
+def test_the_measured_figures_in_the_text():
+    broadcast, all_reduce = sweep("v100x8-ring-simple-broadcast"), sweep("v100x8-ring-simple-all_reduce")
+    assert list(broadcast.sizes[broadcast.times_us > all_reduce.times_us] / MiB) == [2, 4, 8, 16]
+    ring, tree = sweep("h100x6-ring-large-all_reduce"), sweep("h100x4-tree-large-all_reduce")
+    bytes_per_us = 10 / 6 * ring.sizes[-1] / ring.times_us[-1]
+    excess = tree.times_us / (2 * tree.sizes / bytes_per_us) - 1
+    assert excess[0] > excess[1] > excess[2] == pytest.approx(0.06, abs=0.005)
+
+
+def test_nccl_expects_a_millisecond_of_the_ring_on_512_gpus():
+    cluster = nm.Cluster.preset("dgx-h100", nodes=64)
+    estimates = [nm.plan("all_reduce", 8, cluster, algo=a, proto="LL").estimate_us for a in ("Ring", "Tree")]
+    assert estimates == pytest.approx([1242.8, 75.2], abs=0.1)
+
+
+def test_the_staggered_tree_wins_without_latency_and_loses_with_it():
+    report = EXERCISES[-1].judge(from_chapter("staggered_tree"))
+    assert "108 rounds (budget 135), where NCCL's two teams take 129" in report
+    assert "yours takes 492 and NCCL's 158" in report
+
+
+def test_the_stepper_follows_a_loop_up_and_down():
+    frames = tree_frames(in_rounds("all_reduce", 8, 1, "Tree"), FIRST)
+    assert len(frames) == 10
+    assert "4 sends loop 0 to 0" in frames[4].alt
+    assert "sum of 7 shares" in frames[4].svg
+    assert "0 sends loop 0 to 4" in frames[5].alt
+
+
+def test_only_all_reduce_has_a_tree():
+    cluster = nm.Cluster.preset("dgx-h100", nodes=2)
+    with pytest.raises(nm.InvalidUsage):
+        nm.plan("broadcast", MiB, cluster, env={"NCCL_ALGO": "Tree"})
+    assert nm.plan("broadcast", MiB, cluster, env={"NCCL_ALGO": "allreduce:tree"}).algorithm == "Ring"
+
+
+def test_with_twelve_loops_both_directions_are_busy_at_once():
+    transfers = in_rounds("all_reduce", 8, 12, "Tree").trace.transfers
+    up = {t.start_ps for t in transfers if FIRST.parent[t.sender] == t.receiver}
+    down = {t.start_ps for t in transfers if FIRST.parent[t.receiver] == t.sender}
+    assert len(up & down) >= 8
+
+
+def test_the_charts_say_what_they_show():
+    assert "24 messages among 5 ranks take 9 rounds" in loop_lanes(in_rounds("broadcast", 5, 6), "Chain").alt
+    two = in_rounds("all_reduce", 8, 2, "Tree", channels=2)
+    assert "Two: 1, 2, 2, 2, 2, 2, 2, 1" in port_loads({"Two": two}).alt
+    assert "7 µs by Tree and 62" in tree_against_ring(lambda size: 7, 32, 1, 25, {}).alt
+
+
+def test_runs_that_cannot_be_drawn_are_refused():
+    ordinary = nm.run("broadcast", np.ones((4, 8), np.float32), nm.Cluster.ideal(4))
+    for run in (ordinary, in_rounds("broadcast", 9, 1), in_rounds("all_reduce", 4, 4, "Ring")):
+        with pytest.raises(nm.InvalidArgument, match="from in_rounds"):
+            loop_lanes(run, "Refused")
+    with pytest.raises(nm.InvalidArgument, match="does not follow this tree"):
+        tree_frames(in_rounds("all_reduce", 8, 1, "Tree"), SECOND)
