@@ -5,14 +5,16 @@ import sys
 import time
 
 import ncclmini as nm
+from ncclmini.planning.planner import topology_of
 from ncclmini.viz.table import Table
 
 TARGET = 3
-TRIALS = 41
+TRIALS = 21
 MACHINES = (("dgx-h100", 8), ("dgx-a100", 8), ("gh200", 4), ("h100-tcp", 1), ("dgx-h100", 4))
 
 
 def milliseconds(preset: str, gpus_per_node: int, ranks: int) -> float:
+    topology_of.cache_clear()
     began = time.perf_counter()
     nm.plan("all_reduce", "1GiB", nm.Cluster.preset(preset, ranks // gpus_per_node, gpus_per_node))
     return 1000 * (time.perf_counter() - began)

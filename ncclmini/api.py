@@ -61,7 +61,7 @@ def run(
     """Run one collective on `inputs`, which has one array for each rank and is left unchanged.
 
     `algo` names one of NCCL's algorithms, or is a function `(rank, loop)` of your own. Yours gets each channel's
-    part as a single loop, and FIFO slots large enough for any chunk of it.
+    part as a single loop, and FIFO slots large enough for any chunk of it, unless `env` sets their size.
     `in_place` makes NCCL's in-place form of the call, on copies of the inputs.
     `keep_slots` lets `trace.fifo` show the bytes of a large run too, at the price of the memory.
     """

@@ -1,6 +1,7 @@
 """A cluster: some GPUs and the wires between them."""
 
 from dataclasses import dataclass
+from typing import Any
 from unicodedata import category
 
 from ncclmini.datafiles import data_path
@@ -120,6 +121,11 @@ class Cluster:
         return cls(
             "ideal", whole_number("ranks", ranks, minimum=1), None, IdealNetwork(port, bool(overheads))
         )
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        from ncclmini.viz.cluster import draw_cluster
+
+        return draw_cluster(self).bundle() | {"text/plain": repr(self)}
 
     def __repr__(self) -> str:
         if self.network is None:

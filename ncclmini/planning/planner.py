@@ -1,7 +1,7 @@
 """Turns calls into plans, for one cluster and one set of variables."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from ncclmini.errors import InvalidArgument
 from ncclmini.hardware.cluster import Cluster
@@ -26,12 +26,18 @@ from ncclmini.units import round_up
 _LONE_GPU = Graph(PLAIN_TREE, (Route((0,)),), float("inf"), float("inf"), "LOC", "LOC", True)
 
 
+@lru_cache(maxsize=32)
+def topology_of(cluster: Cluster, settings: Settings) -> Topology:
+    """Remembered because a search can take a second, and a slider asks again and again. Nothing in it changes."""
+    return Topology(cluster, settings)
+
+
 class Planner:
     def __init__(self, cluster: Cluster, settings: Settings) -> None:
         if not isinstance(cluster, Cluster):
             raise InvalidArgument(f"Expected a cluster such as nm.Cluster.ideal(4), not {cluster!r}.")
         self.cluster, self.settings = cluster, settings
-        self.topology = topology = None if cluster.network else Topology(cluster, settings)
+        self.topology = topology = None if cluster.network else topology_of(cluster, settings)
         self.nodes = topology.nodes if topology else cluster.ranks
         self.gpus_per_node = cluster.ranks // self.nodes
         self.graphs = topology.graphs if topology else {"Ring": _LONE_GPU, "Tree": _LONE_GPU}

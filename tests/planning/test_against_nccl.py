@@ -7,10 +7,8 @@ import pytest
 
 import ncclmini as nm
 from ncclmini.datafiles import data_path
-from ncclmini.planning.call import Call
-from ncclmini.planning.planner import Planner
 from ncclmini.planning.trees import TREES
-from ncclmini.settings import PROTOCOLS, Settings
+from ncclmini.settings import PROTOCOLS
 
 REFERENCE = json.loads(lzma.decompress(data_path("reference", "plans.json.xz").read_bytes()))
 WHOLE = [name for name in REFERENCE["plans"] if "-x" not in name]
@@ -42,10 +40,9 @@ def test_rings_and_trees(name):
 @pytest.mark.parametrize("name", WHOLE + PARTIAL)
 def test_choices_splits_and_estimates(name):
     theirs, cluster, env = case(name)
-    planner = Planner(cluster, Settings.read(env))  # what nm.plan does, but with one search for all the calls
     for collective, rows in theirs["choices"].items():
         for _, size, *wanted, time_us in rows:
-            plan = planner.plan(Call.of_size(collective, size, "float32", cluster.ranks))
+            plan = nm.plan(collective, size, cluster, env=env)
             element = plan.call.element_size
             parts = first_middle_last([part.count * element for part in plan.parts])
             chunks = first_middle_last([part.chunk_count * element for part in plan.parts])
