@@ -76,24 +76,19 @@ def _agreed(results: list[Any], like: Array) -> Array:
     return first
 
 
-def _cases() -> list[tuple[Array, str]]:
-    """Inputs, each with the advice for a result that is steady but wrong."""
+def _cases() -> list[Array]:
     rng = np.random.default_rng(14)
-    coarse = "Are you rounding to whole units that are too coarse, or are the integers wrapping round?"
-    scale = "Each element needs a unit of its own, to suit its largest share, whatever that share's sign."
     cases = [
-        ([[1e8], [1], [-1e8], [1]], coarse),
-        ([[1e30], [1], [-1e30], [1]], scale),
-        ([[-1000], [-3], [0.001]], scale),
-        ([[0, 1]] * 3, "What does your function do when all the shares are zero?"),
-        (
-            [[1, 1.9999999, -1.9999999]] * 8,
-            "Eight shares of full size must fit. Are the integers wrapping round?",
-        ),
-        (rng.standard_normal((5, 40)), coarse),
-        (rng.standard_normal((7, 61)) * 10.0 ** np.arange(-29, 32).clip(max=29), scale),
+        [[1e8], [1], [-1e8], [1]],
+        [[1e30], [1], [-1e30], [1]],
+        [[-1000], [-3], [0.001]],
+        [[0, 1]] * 3,
+        [[1, 1.9999999, -1.9999999]] * 8,
+        [[1]] + [[0.49 * 2**-20]] * 7,  # with units of 2**-20, seven roundings all go the same way
+        rng.standard_normal((5, 40)),
+        rng.standard_normal((7, 61)) * 10.0 ** np.arange(-29, 32).clip(max=29),
     ]
-    return [(np.array(inputs, np.float32), advice) for inputs, advice in cases]
+    return [np.array(inputs, np.float32) for inputs in cases]
 
 
 def _require_steady(program: Program, inputs: Array, by_ring: Array) -> None:
@@ -108,13 +103,40 @@ def _require_steady(program: Program, inputs: Array, by_ring: Array) -> None:
             )
 
 
-def _require_accurate(inputs: Array, result: Array, advice: str) -> None:
-    true = inputs.sum(axis=0, dtype=np.float64)
-    close = np.abs(result - true) <= TOLERANCE * np.abs(inputs).max(axis=0).astype(np.float64)
-    for index in np.flatnonzero(~close)[:1]:
+def _close(inputs: Array, result: Array) -> Array:
+    error = np.abs(result - inputs.sum(axis=0, dtype=np.float64))
+    return np.asarray(error <= TOLERANCE * np.abs(inputs).max(axis=0).astype(np.float64))
+
+
+def _likely_slip(program: Program, shares: Array, got: float) -> str:
+    """Advice for one wrong element, found by seeing which simpler inputs the program gets right."""
+
+    def copes_with(simpler: Array) -> bool:
+        inputs = simpler[:, None]
+        return bool(_close(inputs, run_on_every_rank(program, inputs, "Ring")[0]).all())
+
+    largest = shares[np.abs(shares).argmax()]
+    if largest == 0:
+        return "What does your function do when all the shares are zero?"
+    if copes_with(shares):
+        return "Alone, this element comes out right. Each element needs a unit of its own."
+    if not np.isfinite(got):
+        return "Does your scaling overflow, or divide by zero?"
+    far_out = abs(got - shares.sum(dtype=np.float64)) > abs(largest) / 2
+    if far_out and largest < 0 and copes_with(-shares):
+        return "The unit must suit the largest share, whatever that share's sign."
+    # A sum of 0 may also mean that every share was rounded away.
+    if far_out and (got != 0 or copes_with(np.array([largest, 0], shares.dtype))):
+        return "Are the integers wrapping round? Eight shares of full size must fit."
+    return "Are your units too coarse for these shares? Eight roundings can all go the same way."
+
+
+def _require_accurate(program: Program, inputs: Array, result: Array) -> None:
+    for index in np.flatnonzero(~_close(inputs, result))[:1]:
+        shares, got = inputs[:, index], result[index]
         raise NotYet(
-            f"the shares {show(inputs[:, index].tolist())} give {show(result[index])}, "
-            f"too far from {show(true[index])}.\n{advice}"
+            f"the shares {show(shares.tolist())} give {show(got)}, "
+            f"too far from {show(shares.sum(dtype=np.float64))}.\n{_likely_slip(program, shares, got)}"
         )
 
 
@@ -123,7 +145,7 @@ def judge_steady_sum(program: Program) -> str:
         raise NotYet(f"the answer should be a function, not {show(program)}. Pass its name without ().")
     most = 0.0
     with np.errstate(all="ignore"):  # an overflow shows in the result, where the feedback can explain it
-        for inputs, advice in _cases():
+        for inputs in _cases():
             result, size = run_on_every_rank(program, inputs, "Ring")
             most = max(most, size / result.size)
             if most > MOST_BYTES:
@@ -131,7 +153,7 @@ def judge_steady_sum(program: Program) -> str:
                     f"you reduce {most:g} bytes for each element (budget {MOST_BYTES}). Check the types."
                 )
             _require_steady(program, inputs, result)
-            _require_accurate(inputs, result, advice)
+            _require_accurate(program, inputs, result)
     return (
         "the same bits by Ring, by Tree and with the seats reversed, on 3 to 8 ranks, "
         f"for {most:g} bytes an element (budget {MOST_BYTES})."

@@ -71,6 +71,17 @@ def test_the_length_decides_the_order(count, chunk):
     assert "[2, 3, 0, 1], give 1" in float_rounding.running_totals(result, inputs, watched=4).text()
 
 
+def test_the_picture_marks_the_additions_that_round():
+    inputs = np.tile(AWKWARD, 16)
+    picture = float_rounding.running_totals(run(inputs), inputs, watched=4).svg
+    assert picture.count("rounds to") == 6  # two in each chunk that gives 0, one in each that gives 1
+
+
+def test_the_smallest_fp16_is_as_the_text_says():
+    assert np.finfo(np.float16).smallest_subnormal == 2**-24
+    assert "2⁻²⁴ to 65,504" in float_rounding.bit_layouts().text()
+
+
 def test_what_moves_the_bits_and_what_does_not():
     data = noise(8, 2**18)
     first = run(data)

@@ -1,8 +1,8 @@
 # %% [markdown]
 # # 14 · Same sum, different bits
 #
-# You run a training job twice, with the same data and the same seeds, and the two loss curves agree to the last digit.
-# Then you make one harmless change: you pack the gradients into larger buffers before the AllReduce. Now the curves
+# You run a training job twice, with the same data and the same seeds, and the model's error falls identically, to the last digit.
+# Then you make one harmless change: you pack the gradients into larger buffers before the AllReduce. Now the runs
 # part in the seventh digit, and a thousand steps later you can see daylight between them. Nothing is broken. The same
 # numbers were added in another order, and you will learn to say exactly which.
 #
@@ -36,15 +36,15 @@ from ncclmini.viz.table import Table
 # of evenly spaced points in that stretch. With two fraction bits there are four points: 4, 5, 6 and 7. The next stretch
 # is twice as long and has no more points, so it goes 8, 10, 12, 14. We call the distance between neighbours the **gap**.
 #
-# Exponent bits buy range, and fraction bits buy precision. NumPy has the first two of these formats,
-# and `ml_dtypes` supplies the rest.
+# Exponent bits buy range, and fraction bits buy precision. Below the lowest stretch, the points carry on evenly down to 0,
+# so the smallest positive value is one gap. NumPy has the first two of these formats, and `ml_dtypes` supplies the rest.
 
 # %%
 float_rounding.bit_layouts()
 
 # %% [markdown]
-# An addition finds the true sum and then **rounds** it to the nearest point. A tie goes to the neighbour whose last
-# bit is 0, the "even" one. In our two-bit format 8 + 3 gives 12, and 8 + 1 gives 8.
+# An addition finds the true sum and then **rounds** it to the nearest point. A tie goes to the neighbour whose fraction
+# ends in 0. Our 8, 10, 12 and 14 have the fractions 00, 01, 10 and 11, so 8 + 1 gives 8, and 8 + 3 gives 12.
 #
 # > **Predict.** In fp32, what is (100,000,000 + 1) − 100,000,000? And if you do the subtraction first?
 
@@ -55,7 +55,7 @@ print(f"(big - big) + one = {(big - big) + one}")
 print(f"The gap above big is {np.spacing(big)}.")
 
 # %% [markdown]
-# The 1 fell into a gap of 8, and no later step could bring it back. Swapping the two sides of one addition is always
+# What falls into a gap is gone, and no later step can bring it back. Swapping the two sides of one addition is always
 # safe: x + y is y + x. Moving the *brackets* is not, because it changes which intermediate results get rounded.
 #
 # ### Exercise 1: Mind the gap
@@ -89,11 +89,11 @@ for rank, output in enumerate(nm.run("all_reduce", np.tile(awkward, 16), four).o
     print(f"rank {rank}: {output}")
 
 # %% [markdown]
-# One sum, two answers, and neither is 2. Yet all the ranks agree, because each element is summed once and then copied.
+# Each element is summed once and then copied, so the ranks agree. But why should equal shares give unequal elements?
 #
 # Recall that the ring cuts the buffer into k **chunks**, one for each of the k ranks. The sum of chunk c has to finish
 # at rank c, so it starts at rank c + 1 and collects the shares on its way round. The running total, or **partial sum**, is
-# rounded at every stop. In the picture, a 1 survives only if it arrives after the two giants have cancelled.
+# rounded at every stop.
 #
 # > **Predict.** Element 4 is now 1. Will it still be 1 if you append 16 more elements, leaving the first 16 untouched?
 # > Decide, then move the slider to 32.
@@ -108,6 +108,8 @@ def draw_order(count):
 explore(draw_order, count=Slider(range(8, 49, 4), 16, label="Elements in the buffer"))
 
 # %% [markdown]
+# Follow each row: a 1 survives only if it arrives after the two giants have cancelled.
+#
 # <details><summary>After you have moved the slider</summary>
 #
 # A longer buffer has longer chunks. Element 4 slips from chunk 1 into chunk 0, its sum starts at another rank, and it
@@ -143,8 +145,8 @@ def ring_bits(inputs):
 check("ring_bits", ring_bits)
 
 # %% [markdown]
-# But does real NCCL agree? Here is a call recorded from NCCL 2.28.9, with four ranks sharing one H100 and ten fp32
-# numbers on each. We compare each element's four bytes, lowest first.
+# But does real NCCL agree? Here is a call recorded from NCCL 2.28.9, with ten fp32 numbers on each of four ranks.
+# They shared one H100, which NCCL allowed only because each posed as a separate machine. We compare each element's four bytes, lowest first.
 
 # %%
 real = np.frombuffer(RECORDED_BYTES, np.float32)
@@ -166,7 +168,7 @@ Table(
 
 # %% [markdown]
 # The simulator has all 40 bytes right. NumPy misses seven elements of the ten, each in its lowest byte, although its
-# sum is just as legitimate. Rounding looks like noise, but it follows rules.
+# sum is just as legitimate.
 #
 # ## What moves the bits?
 #
@@ -207,8 +209,8 @@ Table(
 )
 
 # %% [markdown]
-# Three changes do nothing. In Ring and Tree each rank waits for particular neighbours and adds their messages in a fixed
-# order, so timing cannot matter.
+# In Ring and Tree each rank waits for particular neighbours and adds their messages in a fixed
+# order, so timing cannot matter. That explains the three rows of zeros.
 #
 # The other six move the brackets. Tree and the new seating do so outright. The rest shift the edges of the chunks, even LL,
 # whose small chunks turn one loop into four. The differences are tiny, but training feeds each result into the next
@@ -226,8 +228,8 @@ Table(
 # - **a.** Ring against Tree: an fp16 sum on two ranks.
 # - **b.** Ring against Tree: a `float64` sum on three ranks.
 # - **c.** Ring against Tree: an `int8` sum on eight ranks, which wraps round from 127 to −128.
-# - **d.** Ring against Tree: a bf16 maximum on eight ranks.
-# - **e.** Ring twice: an fp32 sum on eight ranks, after two layers' gradients swap places in the buffer.
+# - **d.** Ring against Tree: `op="max"`, which keeps each element's largest share, in bf16 on eight ranks.
+# - **e.** Ring twice: an fp32 sum on eight ranks, after two arrays of gradients swap places in the buffer.
 
 # %%
 bits = {}
@@ -263,15 +265,15 @@ counts = [
 Table(["Ranks", *types], counts, "Sums of ones (simulated)")
 
 # %% [markdown]
-# The ring stops counting. With seven fraction bits, the gap above 256 is 2. So 256 + 1 is a tie between 256 and 258, and it
-# goes to the even neighbour, 256. The next rank meets the same sum, and so does every rank after it. Half the cluster is
+# With seven fraction bits, the gap above 256 is 2. So 256 + 1 is a tie, and it goes to 256, whose fraction is all zeros.
+# Every later rank meets the same sum: the ring stops counting. Half the cluster is
 # ignored, without a warning. The fp8 ring gives up at 16, and fp16's turn would come at 2,048.
 #
 # > **A common belief.** "NCCL adds 16-bit numbers in fp32 internally." In Ring and Tree, every single addition is rounded
 # > to the buffer's type (`src/device/reduce_kernel.h`). A wider adder would not help the ring: its 257
 # > must still travel on in a bf16 message.
 #
-# > **Predict.** Tree adds in bf16 too, and also makes 511 additions. What does it get?
+# > **Predict.** Tree, on 512 nodes of one GPU each, also makes 511 additions in bf16. What does it get?
 
 
 # %%
@@ -286,13 +288,12 @@ print(f"Tree, 512 ranks, bf16: {int(tree_sum(np.ones((512, 1), bfloat16))[0])} (
 # own share, and the two children bring totals of similar size. Only the few additions near the root work where the
 # gaps are wide. The perfect score owes a little to luck: 511 is rounded up to 512, and then the root's own 1 is lost.
 #
-# Real gradients are not all ones. Model each share as a mean that the ranks have in common, plus noise of their own. With a
-# mean of 0, the ring's k − 1 roundings go up or down at random and partly cancel, so its relative error should grow like √k.
+# Real gradients are not all ones. Model each share as a mean that the ranks have in common, plus noise of their own.
 #
 # The chart shows the typical (root mean square) error as a percentage of the typical sum. For speed, its lines
 # come from NumPy, adding in each algorithm's order.
 #
-# > **Predict.** Raise the mean to 4, so the shares agree in sign. Does a bf16 ring of 1,024 get better or worse?
+# > **Predict.** Raise the mean to 4, so the shares agree in sign. Does a bf16 ring of 1,024 get worse or better?
 
 
 # %%
@@ -312,8 +313,8 @@ explore(
 )
 
 # %% [markdown]
-# With a mean of 0, four times the ranks give the ring twice the error. The tree's curve is nearly
-# flat. On eight ranks there is little to choose between them, which is why a test on one machine shows no trouble.
+# With a mean of 0, four times the ranks give the ring twice the error, while the tree's curve is nearly flat. A test on
+# eight ranks would show little of this. And the gain comes only *between* nodes: inside one, NCCL's tree is a chain, which rounds like a ring.
 #
 # <details><summary>After you have moved the sliders</summary>
 #
@@ -325,7 +326,7 @@ explore(
 # ## Averages
 #
 # With three more fraction bits, fp16 has an eighth of bf16's error, but it pays with range. Beyond 65,504 it **overflows** to
-# infinity. Its smallest positive value is 2⁻²⁴, and half of that or less **underflows** to 0. (NCCL's fp8 sums
+# infinity. Its lowest stretch starts at 2⁻¹⁴, so ten fraction bits make its smallest value 2⁻²⁴. Half of that or less **underflows** to 0. (NCCL's fp8 sums
 # stick at the largest value instead of overflowing.)
 #
 # To get the gradients' mean, you can ask NCCL for `op="avg"` (`ncclAvg`), or
@@ -333,7 +334,12 @@ explore(
 #
 # > **Predict.** In each case below, all the ranks hold the same number. Which way gives that number back?
 
+
 # %%
+def written(number):
+    return "2⁻²⁴" if number == 2**-24 else f"{number:,.8g}"
+
+
 cases = [
     (4, np.float16, 20_000),
     (4, np.float16, 2**-24),
@@ -347,11 +353,12 @@ for k, dtype, number in cases:
     summed, averaged = (
         float(nm.run("all_reduce", inputs, cluster, op=op).outputs[0][0]) for op in ("sum", "avg")
     )
-    rows.append([k, np.dtype(dtype).name, *(f"{x:.8g}" for x in (number, summed / k, averaged))])
+    means = [f"{written(mean)} {'✓' if mean == number else '✗'}" for mean in (summed / k, averaged)]
+    rows.append([k, np.dtype(dtype).name, written(number), *means])
 Table(["Ranks", "Type", "Every share", "Sum, then divide", "avg"], rows, "Two ways to a mean (simulated)")
 
 # %% [markdown]
-# Neither is safe. For floats, `avg` never divides the sum. Each rank multiplies its share by 1/k *first*, and the products
+# For floats, `avg` never divides the sum. Each rank multiplies its share by 1/k *first*, and the products
 # are added. That saves the large numbers from overflow and pushes the small ones into underflow. Moreover 1/k is itself
 # rounded to the buffer's type, and so are the partial sums, which is how seven ones come to average less than one.
 #
@@ -359,9 +366,20 @@ Table(["Ranks", "Type", "Every share", "Sum, then divide", "avg"], rows, "Two wa
 # divided. The division rounds towards zero: the `avg` of −3 and −4 is −3, where Python's `//` gives −4.
 #
 # > **A common belief.** "`ncclAvg` is the sum divided by k." That holds for integers. For floats NCCL turns it into a
-# > sum of scaled inputs (`hostToDevRedOp` in `src/enqueue.cc`). To pick the scale yourself, use
-# > `comm.premul_sum` (`ncclRedOpCreatePreMulSum`).
+# > sum of scaled inputs (`hostToDevRedOp` in `src/enqueue.cc`).
 #
+# <details><summary>A finer point: the protocol can change an average</summary>
+#
+# A GPU can compute scale × share + partial sum in one instruction, the **fused multiply-add**, which rounds once instead of
+# twice. In our build of NCCL 2.28.9, the compiler fused the 16-bit types under Simple and LL, but not under LL128. So
+# averages can differ even with the same brackets.
+#
+# </details>
+
+# %%
+show_source(Reducer)
+
+# %% [markdown]
 # ### Exercise 4: Between two cliffs
 #
 # You are averaging fp16 gradients on 64 ranks. Some elements are 3,072 on every rank, and others are 2⁻²² on every rank.
@@ -371,25 +389,6 @@ Table(["Ranks", "Type", "Every share", "Sum, then divide", "avg"], rows, "Two wa
 # %%
 divide_first = 4  ### SOLUTION
 check("divide_first", divide_first)
-
-# %% [markdown]
-# Scaling has one more twist. A rank computes scale × share + partial sum, and a GPU can do that in one instruction, the
-# **fused multiply-add**, which rounds once where separate steps round twice. This bf16 buffer is so short
-# that every protocol cuts the same chunks.
-
-# %%
-short = data[:6, :1024].astype(bfloat16)
-for op in ("sum", "avg"):
-    differ = total(short, op=op, proto="Simple") != total(short, op=op, proto="LL128")
-    print(f"{op}: Simple and LL128 differ in {differ.mean():.0%} of the elements (simulated)")
-
-# %% [markdown]
-# The brackets are the same, and the averages still differ. In the build of NCCL 2.28.9 that we follow, the 16-bit types
-# are fused under Simple and LL, but not under LL128. That was the compiler's choice, and another build may differ.
-# Here is the simulator's arithmetic:
-
-# %%
-show_source(Reducer)
 
 # %% [markdown]
 # ## Getting the sum you want
@@ -413,14 +412,15 @@ for name, result in (("in bf16", ring_sum(narrow)), ("by way of fp32", widened))
 # ### Exercise 5: A sum that no order can change
 #
 # Write the program that every rank runs. `mine` is its `float32` array. `all_reduce(array, op)` returns the reduction
-# of all the ranks' arrays, of any NCCL type, with `op` one of `"sum"`, `"max"` and `"min"`. Return the sums as `float32`:
+# of all the ranks' arrays, with `op` one of `"sum"`, `"max"` and `"min"`. It takes NCCL's types: floats of 8 to 64 bits,
+# and signed or unsigned integers of 8, 32 or 64. Return the sums as `float32`:
 #
 # - with identical bits on every rank, whatever the algorithm and the seating;
 # - each within 2e-6 × m of the true sum, where m is the largest absolute value among *that element's* shares;
 # - for up to 8 ranks, and shares of either sign and any size up to 1e30, including zero.
 #
-# Budget: two calls, and 8 bytes for each element in the two together. Keep no state, because the check
-# reruns your function. About five lines, and meant to be hard. Try the obvious `float64` first.
+# Budget: two calls, and 8 bytes for each element in the two together. Use no global variables or
+# randomness. About five lines, and meant to be hard. Try the obvious `float64` first.
 
 
 # %%
@@ -449,7 +449,7 @@ check("steady_sum", steady_sum)
 # - Every addition rounds to the buffer's type, so the brackets matter. A ring sums chunk c from position c + 1 round to c.
 # - Length, rank count, seating, channels, protocol and algorithm can all move the brackets. With Ring and Tree, repeating
 #   a call or asking another rank changes nothing.
-# - A ring's error grows with k, and in bf16 it cannot count past 256. A tree loses far less, and so does a wider type.
+# - A ring's error grows with k, and in bf16 it cannot count past 256. A tree across many nodes loses far less, and so does a wider type.
 # - `avg` scales floats before the sum, and divides integers after it.
 #
 # ## Questions you can now answer

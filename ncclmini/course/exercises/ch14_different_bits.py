@@ -2,12 +2,13 @@
 
 import math
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
 from ncclmini.api import run
-from ncclmini.course.exercise import Exercise, Judge
-from ncclmini.course.judges import choice, parts, same_as, value
+from ncclmini.course.exercise import Exercise, NotYet
+from ncclmini.course.judges import parts, same_as, value
 from ncclmini.course.recorded_sum import RECORDED_INPUTS
 from ncclmini.course.steady_sum import judge_steady_sum
 from ncclmini.engine.arithmetic import Array
@@ -43,12 +44,28 @@ def _ring_cases() -> list[tuple[Array]]:
     return [(inputs,) for inputs in (*lopsided, *noise, RECORDED_INPUTS)]
 
 
-def _same(advice: str) -> Judge:
-    return choice("same", wrong={"may differ": advice})
+def _judge_same_bits(answer: Any) -> str:
+    """Feedback names no letter, because with two options that would be the answer."""
+    right = {"a": "same", "b": "may differ", "c": "same", "d": "same", "e": "may differ"}
+    parts(dict.fromkeys(right, _require_an_option))(answer)
+    missed = {right[letter] for letter in right if answer[letter].strip().casefold() != right[letter]}
+    if "may differ" in missed:
+        raise NotYet(
+            "at least one 'same' is not guaranteed. Smaller gaps are still gaps, "
+            "and an element's place in the buffer decides who adds first."
+        )
+    if missed:
+        raise NotYet(
+            "at least one 'may differ' cannot differ. That takes both an operation that rounds "
+            "(wrapping round, like a clock, is exact) and brackets to move (one addition has none)."
+        )
+    return "all 5 are right. Order matters only where there is rounding, and at least three numbers to add."
 
 
-def _may_differ(advice: str) -> Judge:
-    return choice("may differ", wrong={"same": advice})
+def _require_an_option(answer: Any) -> str:
+    if not isinstance(answer, str) or answer.strip().casefold() not in ("same", "may differ"):
+        raise NotYet("choose 'same' or 'may differ'.")
+    return answer
 
 
 EXERCISES = [
@@ -103,16 +120,7 @@ EXERCISES = [
     Exercise(
         "same_bits",
         "Safe to compare?",
-        parts(
-            {
-                "a": _same("Two shares need one addition. Can x + y differ from y + x?"),
-                "b": _may_differ("float64 has smaller gaps. Does it have none?"),
-                "c": _same("An integer sum may wrap round, like a clock. Does a clock care about the order?"),
-                "d": _same("A maximum picks one of the inputs. Is anything rounded?"),
-                "e": _may_differ("The length is unchanged, but is every gradient still in the same chunk?"),
-            },
-            why="Order matters only where there is rounding, and at least three numbers to add.",
-        ),
+        _judge_same_bits,
         hints=[
             "Ask two questions of each: is anything rounded, and are the brackets moved?",
             "Try it in nm.run.",

@@ -26,7 +26,8 @@ FORMATS: dict[str, Any] = {
     "fp8 e5m2": ml_dtypes.float8_e5m2,
 }
 RANK_COUNTS = [2**power for power in range(1, 11)]
-_COLOURS = {"Ring": rank_colour(5), "Tree": rank_colour(0)}
+_COLOURS = {"Ring": rank_colour(0), "Tree": rank_colour(5)}  # as in chapter 10
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _finfo: Any = ml_dtypes.finfo  # it has no annotations
 
 
@@ -38,19 +39,22 @@ def bit_layouts() -> Picture:
     for index, (field, fill) in enumerate(fills.items()):
         canvas.rect(100 + 95 * index, 43, 12, 18, fill=fill, stroke=fill, radius=1)
         canvas.text(118 + 95 * index, 52, field)
-    for x, heading in ((555, "exponent"), (625, "fraction"), (720, "largest")):
+    columns = (500, 565, 645, 720)
+    for x, heading in zip(columns, ("exponent", "fraction", "smallest", "largest"), strict=True):
         canvas.text(x, 52, heading, anchor="end", fill=MUTED)
     described = []
     for row, (name, dtype) in enumerate(FORMATS.items()):
         info, y = _finfo(dtype), 86 + 30 * row
         canvas.text(20, y, name, bold=True)
         for bit, field in enumerate(["sign"] + ["exponent"] * info.nexp + ["fraction"] * info.nmant):
-            canvas.rect(100 + 12.5 * bit, y - 10, 12.5, 20, fill=fills[field], stroke=CARD, radius=1)
+            canvas.rect(100 + 10.5 * bit, y - 10, 10.5, 20, fill=fills[field], stroke=CARD, radius=1)
         largest = f"{float(info.max):,.0f}" if float(info.max) < 1e6 else f"{float(info.max):.1e}"
-        for x, text in ((555, str(info.nexp)), (625, str(info.nmant)), (720, largest.replace("+", ""))):
+        smallest = f"2{str(info.minexp - info.nmant).translate(_RAISED)}"
+        cells = (str(info.nexp), str(info.nmant), smallest, largest.replace("+", ""))
+        for x, text in zip(columns, cells, strict=True):
             canvas.text(x, y, text, anchor="end")
         described.append(
-            f"{name} has {info.nexp} exponent and {info.nmant} fraction bits and reaches {largest}"
+            f"{name} has {info.nexp} exponent and {info.nmant} fraction bits and spans {smallest} to {largest}"
         )
     return canvas.picture("; ".join(described) + ".")
 
@@ -71,13 +75,13 @@ def running_totals(run: Run, inputs: Array, watched: int) -> Picture:
     """The result of a Ring AllReduce on four ranks, and the partial sums of each chunk's first element."""
     result = run.outputs[0]
     assert result is not None
-    canvas = Canvas(740, 330)
+    canvas = Canvas(740, 350)
     canvas.text(20, 22, f"The result, {len(result)} elements long (simulated)", size=15, bold=True)
-    canvas.text(220, 138, "The partial sum after each rank has added its share", fill=MUTED)
+    canvas.text(205, 138, "What each rank adds, and the partial sum that results", fill=MUTED)
     width = min(36, 700 / len(result))
     described = []
     for chunk, (elements, order) in enumerate(addition_orders(run)):
-        left, y = 20 + width * elements.start, 172 + 42 * chunk
+        left, y = 20 + width * elements.start, 176 + 48 * chunk
         for index in elements:
             fill, label = tint(MUTED, 0.3) if chunk % 2 else FAINT, _short(result[index])
             canvas.rect(20 + width * index, 62, width, 28, fill=fill, stroke=RULE, radius=0, label=label)
@@ -85,13 +89,20 @@ def running_totals(run: Run, inputs: Array, watched: int) -> Picture:
         canvas.text(left + width * len(elements) / 2, 109, f"chunk {chunk}", anchor="middle", size=12)
         name = f"chunk {chunk}: elements {elements[0]}–{elements[-1]}"
         canvas.text(20, y, name, bold=watched in elements, fill=ALERT if watched in elements else INK)
-        totals = np.add.accumulate(inputs[order, elements.start])
-        for place, (rank, total) in enumerate(zip(order, totals, strict=True)):
-            x, colour = 220 + 130 * place, rank_colour(rank)
-            label = f"rank {rank}: {_short(total)}"
-            canvas.rect(x, y - 15, 108, 30, fill=tint(colour), stroke=colour, label=label)
+        shares = inputs[order, elements.start]
+        totals = np.add.accumulate(shares)
+        for place, (rank, share, total) in enumerate(zip(order, shares, totals, strict=True)):
+            x, colour = 205 + 134 * place, rank_colour(rank)
+            rounded = place > 0 and float(totals[place - 1]) + float(share) != float(total)
+            action = f"rank {rank} {'adds' if place else 'has'} {_short(share)}"
+            outcome = f"rounds to {_short(total)}" if rounded else _short(total)
+            canvas.rect(x, y - 20, 116, 40, fill=CARD if rounded else tint(colour), stroke=colour)
+            canvas.text(x + 58, y - 9, action, anchor="middle", size=12)
+            canvas.text(
+                x + 58, y + 9, outcome, anchor="middle", size=12, bold=True, fill=ALERT if rounded else INK
+            )
             if place:
-                canvas.arrow(x - 20, y, x - 2, y)
+                canvas.arrow(x - 17, y, x - 1, y)
         described.append(f"{name}, added in rank order {order}, give {_short(totals[-1])}")
     if watched < len(result):
         canvas.rect(20 + width * watched, 62, width, 28, fill="none", stroke=ALERT, thickness=2.5, radius=0)
@@ -167,6 +178,6 @@ def error_against_ranks(name: str, mean: float, simulated: Mapping[str, Mapping[
         curves,
         x=Axis("Ranks k", "", log=True, ticks=RANK_COUNTS),
         y=Axis("Error of the sum", "%", log=True, limits=limits),
-        title=f"Summing {name} values whose mean is {mean:g} × their noise",
+        title=f"Summing {name} shares: mean ÷ noise = {mean:g}, one GPU per node",
         alt=f"On 1,024 ranks the error is {last['Ring']:.2g}% by Ring and {last['Tree']:.2g}% by Tree.",
     )

@@ -29,6 +29,15 @@ def in_units(bits=27, size=np.abs, integer=np.int32):
     return steady_sum
 
 
+def in_parts_of_the_largest(parts, zero=1):
+    def steady_sum(mine, all_reduce):
+        largest = all_reduce(np.abs(mine), "max").astype(np.float64)
+        unit = np.where(largest > 0, largest, zero) / parts
+        return (all_reduce(np.rint(mine / unit).astype(np.int32), "sum") * unit).astype(np.float32)
+
+    return steady_sum
+
+
 def skips_small_shares(mine, all_reduce):
     return all_reduce(mine, "sum") if mine.max() > 1 else mine
 
@@ -53,7 +62,8 @@ MISTAKES = {
     ],
     "same_bits": [
         (BITS | {"a": "may differ"}, "one addition"),
-        (BITS | {"b": "same"}, "smaller gaps"),
+        (BITS | {"b": "same"}, "still gaps"),
+        (BITS | {"d": "yes"}, "choose"),
         (BITS | {"c": "may differ"}, "clock"),
     ],
     "divide_first": [(64, "what avg does"), (1, "overflows"), (8, "rounds to 0"), (3, "power of two")],
@@ -66,7 +76,10 @@ MISTAKES = {
         (lambda mine, all_reduce: all_reduce(all_reduce(all_reduce(mine))), "more than 2 times"),
         (skips_small_shares, "different calls"),
         (in_units(bits=30), "wrapping round"),
-        (in_units(bits=12), "too far"),
+        (in_units(bits=12), "too coarse"),
+        *[(in_parts_of_the_largest(2**bits), "wrapping round") for bits in (28, 29, 30, 31)],
+        (in_parts_of_the_largest(2**20), "too coarse"),
+        (in_parts_of_the_largest(2**27, zero=np.nan), "all the shares are zero"),
         (in_units(size=lambda mine: mine), "sign"),
         (in_units(size=lambda mine: np.abs(mine).max(keepdims=True)), "unit of its own"),
         (in_units(integer=np.int64), "12 bytes"),
