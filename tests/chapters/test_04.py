@@ -10,6 +10,7 @@ import ncclmini as nm
 from ncclmini.course.exercises.ch04_channels import EXERCISES
 from ncclmini.units import KiB, MiB
 from ncclmini.viz.illustrations.rails_in_use import rail_frames
+from ncclmini.viz.illustrations.tree_pair_roles import draw_tree_pair
 from tools.chapter_source import CHAPTERS
 
 SOURCE = next(path for path in CHAPTERS if path.stem == "04_channels").read_text(encoding="utf-8")
@@ -67,7 +68,7 @@ def test_nccls_rule_shields_a_tiny_call():
     assert all_reduce(16 * KiB, 16).time_us == all_reduce(16 * KiB, 1).time_us
 
 
-@pytest.mark.parametrize(("size", "best"), [(16 * KiB, 1), (4 * MiB, 4), (64 * MiB, 4)])
+@pytest.mark.parametrize(("size", "best"), [(16 * KiB, 1), (MiB, 3), (4 * MiB, 4), (64 * MiB, 4)])
 def test_slow_blocks_want_just_enough_channels_to_fill_the_link(size, best):
     ring_time = from_chapter("ring_time")
     assert min(range(1, 33), key=lambda count: ring_time(size, count, 25)) == best
@@ -79,6 +80,7 @@ def test_each_of_eight_routes_takes_the_rail_of_the_gpu_where_it_enters():
         assert next(rank for rank in channels[number].ring if rank >= 8) == 8 + number % 8
         assert f"{min(number + 1, 8)} of 8 rails" in frame.alt
         assert frame.alt.endswith(f"rail {number % 8}.")
+    assert channels[0].ring == from_chapter("stitch_ring")([0, 7, 6, 5, 4, 3, 2, 1], 2)
     assert channels[1].ring == from_chapter("stitch_ring")([1, 2, 3, 4, 5, 6, 7, 0], 2)
 
 
@@ -100,14 +102,18 @@ def test_only_node_0_of_an_odd_count_has_children_in_both_trees():
     for nodes in range(2, 34):
         first, second = both_trees(nodes)
         assert [v for v in range(nodes) if first.children[v] and second.children[v]] == [0] * (nodes % 2)
+        assert draw_tree_pair(first, second).alt.endswith("node 0." if nodes % 2 else "nobody.")
 
 
 def test_the_depths_and_relatives_in_the_text():
     large = both_trees(1024)[0]
     assert max(depth(large, rank) for rank in range(1024)) == 10
     assert both_trees(18)[0].children[16] == [8, 17]
+    assert (both_trees(6)[0].parent[5], both_trees(16)[0].parent[8]) == (4, 0)
     chained = nm.build_channels(a100(4))[0]
     assert depth(chained, 15) == max(depth(chained, rank) for rank in range(32)) == 10
+    assert depth(chained, 8) == 3
+    assert chained.parent[1:8] == list(range(7))
     assert nm.build_channels(a100(1))[0].parent == [-1, 0, 1, 2, 3, 4, 5, 6]
 
 
@@ -127,6 +133,11 @@ def test_the_counting_exercise_agrees_with_the_planner():
         for size in sizes:
             plan = nm.plan("all_reduce", size, a100(2), algo="Ring", proto="Simple", env=env)
             assert counts(8, size, least, most) == (pool, plan.channel_target)
+
+
+def test_an_awkward_size_misses_its_target():
+    plan = nm.plan("all_reduce", 200 * KiB, a100(2), algo="Ring", proto="Simple")
+    assert (plan.channel_target, plan.channels) == (6, 5)
 
 
 def test_the_simulator_builds_what_real_nccl_logged():

@@ -3,7 +3,7 @@
 #
 # Your job runs on two servers, each with eight GPUs and eight network cards. A sensible ring through all sixteen GPUs leaves each
 # server exactly once, so it can use one card. Did you pay for the other seven for nothing? You turn on NCCL's log to find
-# out, and it answers with lines such as `Trees [0] 1/8/-1->0->-1`. In this chapter you will build what that line describes.
+# out, and it answers with lines such as `Trees [0] 1/8/-1->0->-1`.
 #
 # By the end you can
 #
@@ -12,7 +12,7 @@
 # - work out how many channels a job has, and how many of them a call will use;
 # - read the rings and trees out of a log.
 #
-# About 75 minutes. Builds on chapters [01](01_wires.ipynb), [02](02_collectives.ipynb) and 03. Follows section II-C of Hu et al., *Demystifying NCCL* (arXiv 2507.04786).
+# About 75 minutes. Builds on chapters [01](01_wires.ipynb) and [02](02_collectives.ipynb). Follows section II-C of Hu et al., *Demystifying NCCL* (arXiv 2507.04786).
 
 # %%
 import numpy as np
@@ -22,9 +22,10 @@ from ncclmini.course import check, hint
 from ncclmini.planning import trees
 from ncclmini.units import KiB, MiB, format_size
 from ncclmini.viz.channel import draw_ring, draw_tree
-from ncclmini.viz.explorer import Choice, Slider, explore
+from ncclmini.viz.explorer import Slider, explore
 from ncclmini.viz.illustrations.channel_cost import time_against_channels
 from ncclmini.viz.illustrations.rails_in_use import rail_frames
+from ncclmini.viz.illustrations.tree_pair_roles import draw_tree_pair
 from ncclmini.viz.source import show_source
 from ncclmini.viz.stepper import Stepper
 from ncclmini.viz.table import Table
@@ -32,15 +33,14 @@ from ncclmini.viz.table import Table
 # %% [markdown]
 # ## Many hands
 #
-# The CPU launches a collective, the NICs (network cards) carry bytes between
-# nodes (servers), and the GPU does the copying and adding, in an ordinary kernel. Recall from chapter 01 that a kernel's
-# threads come in blocks, and that a block runs on just one of the GPU's hundred or so processors, the SMs. One SM can move
+# NICs (network cards) carry bytes between nodes (servers), but the GPU does the copying and adding, in an ordinary kernel. A kernel's
+# threads come in blocks, and a block runs on just one of the GPU's hundred or so processors, the SMs. One SM can move
 # a few tens of GB/s, and NVLink can carry hundreds.
 #
 # So NCCL cuts the buffer into **parts**, and runs a separate little collective on each, all at the same time. What
 # carries a part is a **channel**: one block on every GPU, with its own connections to the neighbouring GPUs. Here is the
-# **plan**, NCCL's set of decisions for one call, for two DGX A100 servers. (`"Simple"` is a protocol, a way of handing data
-# over, which can stay a black box until chapter 05.)
+# **plan**, NCCL's set of decisions for one call, for 4-byte floats on two DGX A100 servers. (`"Simple"` is a protocol, a way of handing data
+# over: see chapter 05.)
 
 # %%
 two_nodes = nm.Cluster.preset("dgx-a100", nodes=2)
@@ -50,7 +50,7 @@ for part in plan.parts[:3]:
     print(f"  channel {part.channel} takes elements {part.start:,} to {part.start + part.count - 1:,}")
 
 # %% [markdown]
-# Element 5 of the sum depends on nothing but everybody's element 5, so the channels never need to talk to one another. Each has its own ring and its own tree, laid out once, when the communicator
+# Of each block's 544 threads, 512 move data. Element 5 of the sum depends on nothing but everybody's element 5, so the channels never need to talk to one another. Each has its own ring and its own tree, laid out once, when the communicator
 # (the group of GPUs that call together) is created.
 #
 # ## A ring across nodes
@@ -61,12 +61,12 @@ for part in plan.parts[:3]:
 
 # %%
 channels = nm.build_channels(two_nodes)
-print(channels[1].ring)
-draw_ring(channels[1])
+print(channels[0].ring)
+draw_ring(channels[0])
 
 # %% [markdown]
-# This channel's route is 1, 2, 3, 4, 5, 6, 7, 0. Only two of the sixteen hops cross the network. The printed list is the
-# same ring, but starts at rank 0, as NCCL's lists always do.
+# Channel 0's route is 0, 7, 6, 5, 4, 3, 2, 1. Only two of the sixteen hops cross the network. NCCL always lists a ring from
+# rank 0, even when the route starts at another GPU.
 #
 # ### Exercise 1: Stitch a ring
 #
@@ -87,10 +87,11 @@ def stitch_ring(route, nodes):
 check("stitch_ring", stitch_ring)
 
 # %% [markdown]
-# Now for the seven idle cards. Large clusters are often cabled so that NIC 0 of every node goes to one network switch, NIC 1
+# Large clusters are often cabled so that NIC 0 of every node goes to one network switch, NIC 1
 # of every node to another, and so on. Each such set of NICs is a **rail**. Traffic that stays on its rail passes a single
 # switch, while changing rails means a longer trip, through switches that everybody shares. So NCCL prefers a route that leaves
-# a node by the same NIC that it came in by.
+# a node by the same NIC that it came in by. Here GPUs come in pairs that share a PCIe switch with two NICs, so the route ends at
+# GPU 1, which is as close to NIC 0 as GPU 0 is.
 #
 # > **Predict.** Each of these NICs carries 25 GB/s each way, and NVLink 300 (both quoted). What limits the ring above? What
 # > would you change about a second ring, so that the two together go twice as fast? When would another ring stop helping?
@@ -99,17 +100,17 @@ check("stitch_ring", stitch_ring)
 Stepper(rail_frames(), still=2)
 
 # %% [markdown]
-# A ring is as slow as its slowest hop, so one ring gets 25 GB/s. Each further route enters at another GPU and takes that
+# Follow the arrows: every byte must pass through one NIC, so one ring gets 25 GB/s. Each further route enters at another GPU and takes that
 # GPU's rail, and eight of them reach 8 × 25 = 200 GB/s. They all share NVLink, which has room. The ninth channel must share
-# a rail. So channels bring more roads, as well as more SMs.
+# a rail.
 #
 # ## A tree between nodes
 #
-# A ring has one weakness, which is its length: on 1,024 nodes, news needs 1,023 network hops to reach everybody. So each
+# A ring's weakness is its length: on 1,024 nodes, news needs 1,023 network hops to reach everybody. So each
 # channel also has a **tree**. Every node but one, the **root**, has a **parent**, and is that parent's **child**. A node
 # without children is a **leaf**. In a binary tree nobody has more than two children, and ten hops lead from the root to any of the 1,024.
 #
-# [Chapter 10](10_pipelined.ipynb) sends data through the tree. Our job is to build it, in such a way that each node can work out
+# [Chapter 10](10_pipelined.ipynb) sends data through the tree. We build it so that each node can work out
 # its relatives from its own number. On the ideal cluster every GPU counts as a node, which gives us the bare shape.
 #
 # > **Predict.** Find the pattern in this picture. Where would nodes 16 and 17 go?
@@ -123,7 +124,8 @@ draw_tree(nm.build_channels(nm.Cluster.ideal(16))[0])
 # Node 16 would become that child, with 8 and 17 below it.
 #
 # A node's parent is b away: it is whichever of v - b and v + b lies exactly one level higher. For node 6, b is 2 and the
-# candidates are 4 and 8, so it is 4. If that choice would be a node that does not exist, the parent is v - b.
+# candidates are 4 and 8, so it is 4. If that choice does not exist, the parent is v - b. With six nodes, 0 to 5,
+# node 5 wants 6 and takes 4. In the picture, 8 wants 16 and takes 0.
 #
 # ### Exercise 2: The first tree
 #
@@ -148,7 +150,7 @@ check("tree_parent", tree_parent)
 # %% [markdown]
 # This tree is unfair. Node 4 has three neighbours to serve, and a leaf has one. But half the nodes are leaves, which suggests
 # a remedy: build a second tree in which the leaves get the busy jobs, and give each tree half of the channels. The pair is the
-# **double binary tree** of Sanders, Speck and Träff. Chapter 10 shows the gain.
+# **double binary tree** of Sanders, Speck and Träff. [Chapter 10](10_pipelined.ipynb) shows the gain.
 #
 # The second tree has the shape of the first, with new labels that turn even numbers into odd ones. With an even number of nodes, n, NCCL
 # **mirrors** it: node v is renamed n - 1 - v. With an odd n that would leave even numbers even, so it **shifts** instead: v is
@@ -158,22 +160,12 @@ check("tree_parent", tree_parent)
 
 
 # %%
-def draw_one_of_two(nodes, tree):
-    channel = nm.build_channels(nm.Cluster.ideal(nodes), channels=2)[["First", "Second"].index(tree)]
-    return draw_tree(channel, f"{tree} tree")
-
-
-explore(
-    draw_one_of_two,
-    nodes=Slider(list(range(2, 33)), 8, label="Nodes"),
-    tree=Choice(["Second", "First"], label="Tree"),
-)
-
-# %%
-for nodes in (4, 5, 8, 13):
+def draw_both(nodes):
     first, second = nm.build_channels(nm.Cluster.ideal(nodes), channels=2)
-    busy = [node for node in range(nodes) if first.children[node] and second.children[node]]
-    print(f"{nodes:2} nodes: with children in both trees: {busy}")
+    return draw_tree_pair(first, second)
+
+
+explore(draw_both, nodes=Slider(range(2, 33), 8, label="Nodes"))
 
 # %% [markdown]
 # > **Paper and NCCL.** The paper says that no node is an inner node, one with children, in both trees. That holds for even
@@ -201,15 +193,13 @@ def second_tree_parents(first):
 check("second_tree_parents", second_tree_parents)
 
 # %% [markdown]
-# The simulator's version also finds the children. `node & -node` is a quick way to get b.
+# The simulator also finds the children. `node & -node` is a quick way to get b.
 
 # %%
 show_source(trees.first_tree, trees.second_tree)
 
 # %% [markdown]
 # ## Inside the nodes
-#
-# So far a node has been a dot, but it is GPUs that send and receive.
 #
 # > **Predict.** Four nodes have eight GPUs each. A binary tree over all 32 would be five hops deep. How deep is NCCL's?
 
@@ -218,9 +208,11 @@ four_nodes = nm.Cluster.preset("dgx-a100", nodes=4)
 draw_tree(nm.build_channels(four_nodes)[0])
 
 # %% [markdown]
-# Count the hops from rank 0 to rank 15, and you get ten. The tree branches only *between* nodes. Inside each, the GPUs follow a
-# route and form a **chain**, in which each is the parent of the next. NVLink hops are quick, so a few more cost little, whereas
-# a GPU with two local children would have to split its bandwidth between them. On a single node, the whole "tree" is one chain.
+# The tree branches only *between* nodes. Inside each, the GPUs form a **chain**, in which each is the parent of the next. The chain
+# has a route of its own: here it starts at the same GPU as the ring's, but runs the other way. The longest path is 0, 16, 17, 8,
+# and along the chain to 15: ten hops.
+# NVLink hops are quick, so a few more cost little, whereas
+# two local children would split a GPU's bandwidth. On a single node, the whole "tree" is one chain.
 #
 # The chain's first GPU talks to the parent node. Here the first two GPUs take one child node each. On some
 # machines the first takes both, and has three children in all.
@@ -231,10 +223,9 @@ draw_tree(nm.build_channels(four_nodes)[0])
 #
 # 1. **Search** for as many routes as the links have bandwidth for.
 # 2. **Double** them. The first copy of every route gets the first tree, and the second copy gets the second. Both have the same ring.
+#    (A few machines with very fast routes double twice.)
 # 3. **Cut** the pool to at most `NCCL_MAX_NCHANNELS`, and then **extend** it, by repeating channels, to at least
 #    `NCCL_MIN_NCHANNELS`. These are environment variables, and 64 is the ceiling.
-#
-# (`NCCL_MAX_CTAS` and `NCCL_MIN_CTAS` do the same; a CTA is a block. A few machines with very fast routes double once more.)
 #
 # > **Predict.** Our two nodes have eight routes. How large is the pool with a maximum of 4, and which trees are left in it? What if you
 # > also ask for a minimum of 6?
@@ -249,15 +240,21 @@ for env in ({}, {"NCCL_MAX_NCHANNELS": 4}, {"NCCL_MAX_NCHANNELS": 4, "NCCL_MIN_N
 # The cut keeps the first channels, so it has cost us four rails and the entire second tree, whose roots are on node 1. The
 # minimum comes last and wins, but it can only repeat what survived.
 #
-# > **A common belief.** `NCCL_NTHREADS` is said to set the number of channels, and the paper says that it is now mostly ignored. NCCL still reads
-# > it, but it sets the threads in each block, and leaves the pool alone (`src/graph/tuning.cc`).
+# <details><summary>Other variables that you may meet</summary>
+#
+# `NCCL_MAX_CTAS` and `NCCL_MIN_CTAS` limit the pool too; a CTA is a block.
+#
+# > **A common belief.** `NCCL_NTHREADS` is said to set the number of channels, and the paper calls it mostly ignored. NCCL still reads
+# > it, but it sets the threads in each block (`src/graph/tuning.cc`).
+#
+# </details>
 #
 # ## The more the merrier?
 #
-# Why not always ask for the largest pool? Let us try on the ideal cluster, where a GPU has one link, and a message occupies
+# Why not always ask for the largest pool? Try the ideal cluster, where a GPU has one link, and a message occupies
 # it for α + bytes/B. As in chapter 02, α is the cost per message, 1 µs, and B the bandwidth, 100 GB/s.
 #
-# > **Predict.** Four ranks AllReduce 1 MiB. Will 16 channels be faster than one, the same, or slower? By how much?
+# > **Predict.** Four ranks AllReduce 1 MiB. Will 16 channels be faster than one, slower, or the same? By how much?
 
 # %%
 gradients = np.ones((4, MiB // 4), np.float32)
@@ -269,7 +266,7 @@ for count in (1, 2, 4, 8, 16):
 Table(["Channels", "Rank 0 sends", "In messages", "Time (µs)"], rows, "AllReduce of 1 MiB (simulated)")
 
 # %% [markdown]
-# Five times *slower*. The same bytes cross the same link, but in sixteen times as many messages, and each message pays α.
+# The same bytes cross the same link, but in sixteen times as many messages. Each pays α, and the call ends up five times *slower*.
 # **A channel adds messages, and it adds speed only if something was standing idle.** Here nothing was, because the ideal cluster
 # has no spare NICs and its blocks are infinitely fast.
 #
@@ -302,32 +299,34 @@ explore(
 )
 
 # %% [markdown]
-# At 1 MiB the dots are our table. With slow blocks, a large buffer wants just enough channels to fill the link, B/R = 4, and 16
-# KiB is best left to one. These are models, not measurements. On real GPUs, expect a larger gain, since B is larger,
-# and a milder penalty, since blocks can wait side by side. But small messages still use a NIC badly, and every
-# channel takes an SM away from your model.
+# At 1 MiB the dots are our table, and with slow blocks three channels just win. Slide to 4 MiB, and the best is just enough to fill the link,
+# B/R = 4. At 16 KiB it is one. These are models: real channels pay much of their α at the same time, so expect the same shape with a
+# gentler rise. Every channel also takes an SM away from your own kernels.
 #
-# Did you notice dots go missing at small sizes? A call need not use the whole pool. Having chosen the algorithm and protocol, NCCL sets a **target**: as
+# Dots go missing at small sizes, because a call need not use the whole pool. Having chosen the algorithm and protocol, NCCL sets a **target**: as
 # many channels as can each be given a worthwhile part. For Ring with Simple that is normally 64 bytes for each of 512 threads, or 32 KiB.
 
 # %%
-sizes = [16 * KiB, 64 * KiB, 256 * KiB, 512 * KiB, 1024 * MiB]
+sizes = [16 * KiB, 64 * KiB, 200 * KiB, 512 * KiB, 1024 * MiB]
 plans = [nm.plan("all_reduce", size, two_nodes, algo="Ring", proto="Simple") for size in sizes]
 rows = [[format_size(plan.call.size), plan.channel_target, plan.channels] for plan in plans]
 Table(["Buffer", "Target", "Channels used"], rows, "Simulated plans, with a pool of 16")
 
 # %% [markdown]
-# That guards against the worst: a tiny call gets one channel, however many you ask for. But it is a rule of
-# thumb, and it let our 1 MiB have all sixteen. (Parts are rounded, so at awkward sizes the
-# channels used can miss the target.)
+# So a tiny call gets one channel, however many you ask for. But it is a rule of
+# thumb, and it let our 1 MiB have all sixteen. (Parts are rounded, which is why 200 KiB misses its target.)
 #
-# > **Paper and NCCL.** The paper warns of parts too small to fill a 512 KiB network buffer, and credits the cure to `calcP2pChunkSize`.
-# > That function served only send and receive, and is gone from NCCL 2.28.9. Collectives use the rule above, in `topoGetAlgoInfo` (`src/enqueue.cc`).
+# <details><summary>If you are reading the paper alongside</summary>
+#
+# > **Paper and NCCL.** The paper credits this rule to `calcP2pChunkSize`. That function served only send and receive, and is gone
+# > from NCCL 2.28.9. Collectives decide in `topoGetAlgoInfo` (`src/enqueue.cc`).
+#
+# </details>
 #
 # ### Exercise 4: Count the channels
 #
 # Return `(pool, target)` for a Ring AllReduce of `size` bytes with Simple, on a machine with `routes` routes. `least` and `most` are the
-# values of the two variables, each from 1 to 64. Double only once. About three lines.
+# values of `NCCL_MIN_NCHANNELS` and `NCCL_MAX_NCHANNELS`, each from 1 to 64. Double only once. About three lines.
 
 
 # %%
@@ -357,9 +356,9 @@ check("channel_counts", channel_counts)
 # ```
 #
 # `Channel 00/02` is channel 0 of a pool of 2, followed by its ring. Only rank 0 prints these. Every rank prints one `Trees` line, with an
-# entry for each channel: `[channel] child/child/child->this rank->parent`, where -1 means nobody. Beware of lines that begin with `Tree`, without the s: those put the parent first.
+# entry for each channel: `[channel] child/child/child->this rank->parent`, where -1 means nobody.
 #
-# > **Predict.** Sketch channel 1's tree from those four lines. Then compare it with what the simulator builds.
+# > **Predict.** Sketch channel 1's tree from those four lines.
 
 # %%
 nm.build_channels(nm.Cluster.preset("h100-tcp", nodes=4))[1]
@@ -370,8 +369,13 @@ nm.build_channels(nm.Cluster.preset("h100-tcp", nodes=4))[1]
 #
 # ### Exercise 5: Read a log
 #
-# Here is more of that job's log, as the simulator's channels would print it, with most entries left out. Answer from these lines alone, with five
-# whole numbers. The first four are about channel 2, and a ring's rail has the number of the GPU at which it enters a node.
+# Here is part of the opening job's log (two nodes of eight GPUs), as the simulator's channels would print it. Answer with five whole numbers.
+#
+# 1. How large is the pool?
+# 2. In channel 2's ring, from whom does rank 0 receive?
+# 3. Which rail does that ring use? It has the number of the GPU at which the ring enters a node.
+# 4. Who is rank 10's parent on channel 2?
+# 5. Which rank is the root of channel 10?
 #
 # ```text
 # Channel 02/16 :  0  7  6  5  4  3 10  9  8 15 14 13 12 11  2  1
@@ -390,8 +394,8 @@ check("read_channel_log", log)
 # %% [markdown]
 # ### Exercise 6: How big was the job?
 #
-# Another job had one GPU in each node, and only two lines of its log survive. How many nodes were there? Exactly one number fits. Reason it
-# out, or use your functions.
+# Another job had one GPU in each node, and only two lines of its log survive. How many nodes were there? Exactly one number fits. You may
+# use your functions.
 #
 # ```text
 # Trees [0] 8/-1/-1->0->-1 [1] -1/-1/-1->0->1
