@@ -10,7 +10,7 @@ import ncclmini as nm
 from ncclmini.analysis.measurements import sweep
 from ncclmini.course.exercises.ch10_pipelined import EXERCISES
 from ncclmini.course.tree_runs import depth, in_rounds, one_team_tree
-from ncclmini.units import KiB, MiB
+from ncclmini.units import PS_PER_US, GiB, KiB, MiB
 from ncclmini.viz.illustrations.loop_flow import loop_lanes, tree_frames
 from ncclmini.viz.illustrations.pipeline_cost import port_loads, tree_against_ring
 from tools.chapter_source import CHAPTERS
@@ -77,6 +77,24 @@ def test_the_measured_figures_in_the_text():
     bytes_per_us = 10 / 6 * ring.sizes[-1] / ring.times_us[-1]
     excess = tree.times_us / (2 * tree.sizes / bytes_per_us) - 1
     assert excess[0] > excess[1] > excess[2] == pytest.approx(0.06, abs=0.005)
+    assert max(broadcast.times_us / all_reduce.times_us) == pytest.approx(1.5, abs=0.01)
+    pace = 2 * np.diff(tree.sizes)[-1] / np.diff(tree.times_us)[-1]
+    assert pace / bytes_per_us == pytest.approx(0.95, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("k", "chunk", "crossing"),
+    [(32, 128, 152 * KiB), (32, 32, 457 * KiB), (512, 128, 51.5 * MiB), (512, 32, 14.8 * MiB)],
+)
+def test_smaller_chunks_move_the_crossing_either_way(k, chunk, crossing):
+    tree_time = from_chapter("tree_time")
+    chart = tree_against_ring(lambda size: tree_time(size, k, 1, 25, chunk * KiB), k, 1, 25, {})
+    number, unit = chart.alt.removesuffix(".").split()[-2:]
+    assert float(number) * {"KiB": KiB, "MiB": MiB}[unit] == pytest.approx(crossing, rel=0.05)
+
+
+def test_with_fixed_chunks_the_tree_never_reaches_2n_over_b():
+    assert from_chapter("tree_time")(GiB, 32, 1, 25, 128 * KiB) / (GiB / 25e3) == pytest.approx(2.4, abs=0.02)
 
 
 def test_nccl_expects_a_millisecond_of_the_ring_on_512_gpus():
@@ -106,8 +124,11 @@ def test_only_all_reduce_has_a_tree():
     assert nm.plan("broadcast", MiB, cluster, env={"NCCL_ALGO": "allreduce:tree"}).algorithm == "Ring"
 
 
-def test_with_twelve_loops_both_directions_are_busy_at_once():
-    transfers = in_rounds("all_reduce", 8, 12, "Tree").trace.transfers
+def test_with_ten_loops_both_directions_are_busy_at_once_but_the_first_loop_is_late():
+    run = in_rounds("all_reduce", 8, 10, "Tree")
+    assert (run.time_us, in_rounds("all_reduce", 8, 10, one_team_tree).time_us) == (48, 82)
+    assert max(record.end_ps for record in run.trace.steps if record.step.loop == 0) == 24 * PS_PER_US
+    transfers = run.trace.transfers
     up = {t.start_ps for t in transfers if FIRST.parent[t.sender] == t.receiver}
     down = {t.start_ps for t in transfers if FIRST.parent[t.receiver] == t.sender}
     assert len(up & down) >= 8
@@ -117,7 +138,7 @@ def test_the_charts_say_what_they_show():
     assert "24 messages among 5 ranks take 9 rounds" in loop_lanes(in_rounds("broadcast", 5, 6), "Chain").alt
     two = in_rounds("all_reduce", 8, 2, "Tree", channels=2)
     assert "Two: 1, 2, 2, 2, 2, 2, 2, 1" in port_loads({"Two": two}).alt
-    assert "7 µs by Tree and 62" in tree_against_ring(lambda size: 7, 32, 1, 25, {}).alt
+    assert "0.11 times as long as Ring for 4 KiB" in tree_against_ring(lambda size: 7, 32, 1, 25, {}).alt
 
 
 def test_runs_that_cannot_be_drawn_are_refused():

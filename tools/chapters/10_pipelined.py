@@ -3,8 +3,8 @@
 #
 # Your job has grown to 512 GPUs, and an AllReduce of a few kilobytes now takes a millisecond. No link is anywhere near
 # full. The sum simply has to make 1,022 hops round the ring, one after another. Arrange the same GPUs as a tree and it
-# needs only 18. But a tree has troubles of its own: written in the obvious way, it leaves most of its links idle most of
-# the time. In this chapter you will write that tree, watch it crawl, and mend it twice.
+# needs only 18: nine up and nine down. But the obvious tree leaves most of its links idle most of
+# the time. You will write that tree, watch it crawl, and mend it twice.
 #
 # By the end you can
 #
@@ -49,7 +49,7 @@ from ncclmini.viz.table import Table
 # ### Exercise 1: Ring Broadcast
 #
 # Put the root's input into every rank's output, the root's own included, for any root and any k from 2 up. The root sits at
-# `rank.root_position`. Budget for each rank: one step and at most one send, to a neighbour. About seven lines, using chapter 09's
+# `rank.root_position`. Budget for each rank: one step and at most one send, to the next position. About seven lines, using chapter 09's
 # primitives. If you are stuck, try `hint("ring_broadcast")`.
 
 
@@ -73,7 +73,7 @@ draw_run("broadcast", my_broadcast, ranks=4)
 # %% [markdown]
 # ### Exercise 2: Ring Reduce
 #
-# Leave the sum of all the inputs in the root's output. No other rank has an output. The budget and length are the same.
+# Leave the sum of all the inputs in the root's output. No other rank has an output. The budget is the same: send only to the next position.
 
 
 # %%
@@ -102,8 +102,8 @@ show_source(ring.ring_broadcast, ring.ring_reduce)
 #
 # ## Where is the pipeline?
 #
-# Chapter 02 made a broadcast fast by cutting the buffer into pieces. Your function cuts nothing, and a rank always
-# finishes one loop before it starts the next.
+# Chapter 02 made a broadcast fast by cutting the buffer into pieces. Your function cuts nothing, and each rank
+# takes its steps strictly in order.
 #
 # We will count time in **rounds**. A GPU has one **port** for sending and one for receiving, and in a round each port can
 # carry one chunk. `in_rounds` sets up an ideal cluster on which a round takes exactly 1 µs.
@@ -120,7 +120,7 @@ loop_lanes(in_rounds("broadcast", ranks=5, chunks=6), "Broadcast from rank 0")
 # AllReduce.
 #
 # Chapter 09's rings are **non-pipelined**. There a rank's last step waits for data that has come all the way round, so nobody
-# can get a whole loop ahead. It does not matter, because one loop already keeps every link busy. A chain needs many loops to do that.
+# can get a whole loop ahead. Nobody needs to, because one loop already keeps every link busy.
 #
 # > **Predict.** To broadcast N bytes among eight GPUs takes 7 hops, and no rank sends more than N. A ring AllReduce takes 14
 # > hops and 1.75 N. Is there any size at which Broadcast is the slower?
@@ -132,14 +132,14 @@ print(f"Measured: Broadcast is the slower from {format_size(slower[0])} to {form
 measured_pair(broadcast, all_reduce, ("Broadcast", "AllReduce"))
 
 # %% [markdown]
-# Broadcast wins at both ends and loses in the middle. Our count of rounds suggests why. A buffer of a few MiB, shared among several channels,
-# gives each only a loop or two. With one loop, the data crosses seven links one after another, which at bandwidth B costs 7N/B, against the ring's
-# 1.75 N/B. A pipeline pays only once it is full.
+# A pipeline pays only once it is full. Broadcast's chunk is 512 KiB, a quarter of the ring's, so a few MiB shared among several channels
+# give each only a loop or two. At worst, with one loop, the data crosses seven links one after another, which at bandwidth B costs 7N/B: four times the ring's
+# 1.75 N/B. The measured gap peaks at 1.5 times.
 #
 # ## Up and down
 #
 # Now let the chain branch. Here is [chapter 04](04_channels.ipynb)'s first tree, for eight nodes of one GPU each. Every rank has a **parent**
-# above it, except the root, which NCCL now chooses. A **leaf** has no **children** below it, and a **middle** rank has both.
+# above it, except the root, which NCCL now chooses. A **leaf** has no **children** below it, and a **middle** rank has a parent and children.
 
 # %%
 tree = nm.build_channels(nm.Cluster.ideal(8))[0]
@@ -156,15 +156,15 @@ Stepper(tree_frames(in_rounds("all_reduce", ranks=8, chunks=1, algo="Tree"), tre
 
 # %% [markdown]
 # Two children cannot use their parent's port at once, so each level with two children costs two rounds, and the root's single link
-# costs one. On k = 2ʰ ranks that is 2(h - 1) + 1 rounds each way, or **4h - 2** in all: ten here. Doubling the number of ranks
-# adds just four.
+# costs one. On k = 2ʰ ranks that is 2(h - 1) + 1 rounds each way, or **4h - 2** in all: ten here, and 34 for
+# the 18 hops of our 512 GPUs.
 #
 # ### Exercise 3: Tree AllReduce
 #
 # Leave every rank with the sum, using only the tree's links. `rank.parent` is a rank's number, or `None` at the root, which need not
 # be rank 0. `rank.children` is a tuple, empty at a leaf. Recall that `rank.peers(sources, destinations)` is the same rank with other
-# partners: its primitives add up the messages of all the sources, and send to all the destinations. Budget for each rank: two steps.
-# About twelve lines.
+# partners: its primitives add up the messages of all the sources, and send to all the destinations. Remember that `send` reads the input, never a sum just stored.
+# Budget for each rank: two steps. About twelve lines.
 
 
 # %%
@@ -189,7 +189,7 @@ check("tree_all_reduce", my_tree)
 # %% [markdown]
 # ## More than one loop
 #
-# `one_team_tree` is our answer to that exercise. Like Broadcast, it handles one chunk and leaves the looping to NCCL.
+# `one_team_tree` is our answer to that exercise.
 #
 # > **Predict.** In the chain, every loop after the first added one round. One loop of this tree takes ten rounds. How many will four take?
 
@@ -198,9 +198,8 @@ one_team = in_rounds("all_reduce", ranks=8, chunks=4, algo=one_team_tree)
 loop_lanes(one_team, "Tree AllReduce, as in exercise 3", tree)
 
 # %% [markdown]
-# Every further loop adds eight rounds, almost the whole trip. Look at rank 7. It sends loop 0, and then sits with an idle port and its next chunk ready,
-# because its next step is to receive loop 0's total. Unlike the chain, this algorithm brings something *back*, and steps are taken in order. The deeper the
-# tree, the longer the wait.
+# Look at rank 7. It sends loop 0, and then sits with an idle port and its next chunk ready, because its next step is to receive loop 0's total.
+# Unlike the chain, this algorithm brings something *back*, so every further loop adds eight rounds, almost the whole trip.
 #
 # A GPU has a way out. Each channel is run by a block of hundreds of threads, and they need not all do the same thing. A **team** is a group of them
 # with its own list of steps. It takes those in order, loop after loop, but it never waits for the rank's other teams. So far every rank has been one team.
@@ -232,28 +231,31 @@ def my_faster_tree(rank, loop):
 check("tree_with_two_teams", my_faster_tree)
 
 # %% [markdown]
-# Here are the same four loops, run by NCCL's Tree.
+# One team would need 82 rounds for ten loops. Here is NCCL's Tree.
 
 # %%
-two_teams = in_rounds("all_reduce", ranks=8, chunks=4, algo="Tree")
-loop_lanes(two_teams, "Tree AllReduce with two teams", tree, rounds=34)
+two_teams = in_rounds("all_reduce", ranks=8, chunks=10, algo="Tree")
+loop_lanes(two_teams, "Tree AllReduce with two teams", tree)
 
 # %% [markdown]
-# No leaf waits for a total any more. (Our ports are first come, first served, so one child's whole burst goes before its sibling's.) This first repair makes the tree pipelined.
-# Now play twelve loops, and watch late ones climb while early ones come down.
+# In the middle, solid and pale boxes share columns: late loops climb while early ones come down. This first repair makes the tree pipelined.
+# It has a price here. Our ports are first come, first served, so one child's whole burst goes before its sibling's, and loop 0 now takes 24 rounds instead of ten.
 
 # %%
-twelve = in_rounds("all_reduce", ranks=8, chunks=12, algo="Tree")
-Stepper(tree_frames(twelve, tree), still=34, interval_ms=500)
+Stepper(tree_frames(two_teams, tree), still=24, interval_ms=500)
 
 # %%
 show_source(tree_all_reduce)
 
 # %% [markdown]
-# > **Paper and NCCL.** The paper describes a variant that overlaps the two phases by dividing the SMs, the GPU's processors, unevenly. In NCCL that overlap is the
-# > normal case, and what it divides is the *threads of each block*: 384 go up and 256 down under Simple, 448 and 192 under LL and LL128. The paper's prose also
-# > gives the root a `recvCopySend`, but the root has no parent to receive from. As the paper's Table VIII says, it makes one `recvReduceCopySend`, with all its
-# > threads (`runTreeSplit` in `src/device/all_reduce.h`).
+# > **Paper and NCCL.** The paper overlaps the two phases in a variant that divides the SMs, the GPU's processors. In NCCL overlap is the
+# > normal case, and what it divides is the *threads of each block* (`runTreeSplit` in `src/device/all_reduce.h`).
+#
+# <details><summary>If you are reading the paper alongside</summary>
+#
+# Under Simple, 384 threads go up and 256 down; under LL and LL128, 448 and 192. The paper's prose gives the root a `recvCopySend`, but the root has no parent. Its Table VIII is right: one `recvReduceCopySend`.
+#
+# </details>
 #
 # ## Who does the work?
 #
@@ -274,13 +276,11 @@ for name, run in runs.items():
 port_loads(runs)
 
 # %% [markdown]
-# The total is the same, but it is shared unfairly. **One tree wastes half the network**, in this sense: half the ranks are leaves, and a leaf receives nothing on the way up
-# and sends nothing on the way down. Their parents do double duty. A middle rank sends N up and 2N down, so the call takes at least 3N/B, while each leaf's port works
-# for only a third of that time.
+# Look at who sends those bytes. A middle rank sends N up and 2N down, so the call takes at least 3N/B, where the ring needs under 2N/B. Meanwhile half the ranks are leaves, which
+# send only N. Averaged over all ranks, the ports are busy 56% of the time, against the ring's 100%. In that sense, **one tree wastes half the network**, or nearly.
 #
 # Hence the second repair, chapter 04's **double binary tree**. Half the channels use a second tree, in which the leaves of the first do the forwarding. Each tree takes half
-# the buffer, so a rank sends at most 3N/2 in one and N/2 in the other: 2N. That is 1.5 times as fast as one tree, and not twice, because the leaves were never wholly idle.
-# And the ring's 2(k - 1)N/k is still a little less.
+# the buffer, so a rank sends at most 3N/2 in one and N/2 in the other: 2N in place of 3N, which is 1.5 times as fast.
 #
 # ## Tree or ring?
 #
@@ -290,8 +290,7 @@ port_loads(runs)
 # $$T_\text{tree} \approx \big(\underbrace{4\log_2 k - 2}_{\text{first loop}} + \underbrace{4(S-1)}_{\text{the others}}\big)\left(\alpha + \frac{N}{2SB}\right)
 # \qquad T_\text{ring} = 2(k-1)\left(\alpha + \frac{N}{kB}\right)$$
 #
-# > **Predict.** Which wins for a tiny buffer, and which for a huge one? Decide which way the crossing point moves as k grows, and as the tree's chunks shrink, before you
-# > touch the sliders.
+# > **Predict.** The chart divides the tree's time by the ring's. On which side is it below 1? Which way will the crossing move as k grows, and as the tree's chunks shrink?
 
 
 # %%
@@ -309,8 +308,7 @@ def draw_race(k, alpha_us, chunk):
     sizes = [64 * KiB, 256 * KiB, MiB, 2 * MiB] if k <= 32 else []  # more ranks would make the slider slow
     two_trees = {"algo": "Tree", "channels": 2, "env": {"NCCL_BUFFSIZE": 8 * chunk}}
     simulated = {
-        "Ring": {size: simulate(size, cluster, algo="Ring") for size in sizes},
-        "Tree": {size: simulate(size, cluster, **two_trees) for size in sizes},
+        size: simulate(size, cluster, **two_trees) / simulate(size, cluster, algo="Ring") for size in sizes
     }
     return tree_against_ring(lambda size: tree_time(size, k, alpha_us, 25, chunk), k, alpha_us, 25, simulated)
 
@@ -323,8 +321,10 @@ explore(
 )
 
 # %% [markdown]
-# On the left only rounds count, and a logarithm beats a straight line by more and more as k grows. On the right both head for about 2N/B, and the ring gets there first. Small chunks fill the tree's pipeline
-# sooner, but pay α more often. The simulated tree can be slower than our formula, because early chunks queue behind bursts of later ones.
+# On the left only rounds count, and a logarithm beats a straight line, so more ranks push the crossing right. Each tooth is one more loop, and bursts can lift the dots above the formula.
+#
+# On the right the tree never reaches 2N/B, because it pays α for every chunk of c bytes. It tends to (1 + αB/c) × 2N/B, or 2.4 N/B at the opening setting. (The ring also pays α for every chunk, and the chart counts that, but its chunks grow to 2 MiB.)
+# So smaller chunks cut both ways: they fill the pipeline sooner, which moves the crossing right for 32 ranks, and pay α more often, which moves it left for 512.
 #
 # NCCL makes a similar estimate for every call. Here it is for a tiny buffer, on nodes of eight GPUs:
 
@@ -337,7 +337,7 @@ for nodes in (2, 4, 16, 64):
 Table(["Nodes", "GPUs", "Ring (µs)", "Tree (µs)"], rows, "NCCL's estimate: 8 bytes, LL")
 
 # %% [markdown]
-# The last row is the millisecond that we began with. NCCL's tree has more than our 18 hops there, because it branches only *between* nodes. Inside a node it is a chain, in which a GPU sends N up and N down.
+# The last row is the millisecond that we began with. NCCL's tree is deeper than ours, because it branches only *between* nodes. Inside a node it is a chain, in which a GPU sends N up and N down.
 # On a single node, then, a large Tree AllReduce should take 2N/B. We can test that: take B from a measured ring on six H100s, and predict the same source's measured tree on four.
 
 # %%
@@ -346,23 +346,22 @@ bandwidth = 2 * 5 / 6 * by_ring.sizes[-1] / by_ring.times_us[-1] / 1000
 rows = []
 for size, measured_us in zip(by_tree.sizes, by_tree.times_us, strict=True):
     predicted_us = 2 * size / (1000 * bandwidth)
-    excess = f"{measured_us / predicted_us - 1:+.0%}"
+    excess = f"{format_time(measured_us - predicted_us)} ({measured_us / predicted_us - 1:+.0%})"
     rows.append([format_size(size), format_time(predicted_us), format_time(measured_us), excess])
-Table(["N", "2N/B", "Measured", "Difference"], rows, f"Tree on four H100s, with B = {bandwidth:.0f} GB/s")
+Table(["N", "2N/B", "Measured", "Excess"], rows, f"Tree on four H100s, with B = {bandwidth:.0f} GB/s")
 
 # %% [markdown]
-# The prediction is 6% short for the largest buffer, and worse for smaller ones, as it should be if filling the pipeline takes time. A ring on those four GPUs would need only 1.5 N/B. (None of
+# Filling the pipeline would add a fixed time, but the excess grows with N, so that is only part of it: this tree also runs about 5% below B. A ring on those four GPUs would need only 1.5 N/B. (None of
 # our [sweeps](../data/README.md) forces Tree across nodes, so the branching case rests on the simulator and NCCL's estimate.)
 #
 # ### Exercise 5: A tree of 512
 #
-# Chapter 09's ring of 512 GPUs, with α = 2 µs and B = 50 GB/s, needed 3,042 µs for 25,000,000 bytes. Estimate the time in µs for two trees with one loop each, and with 25 loops each.
-# Then adapt the formula to a *single* tree, whose chunks are the same size as in the 25-loop case. Three lines, each right to 1%.
+# Chapter 09's ring of 512 GPUs, with α = 2 µs and B = 50 GB/s, needed 3,042 µs for 25,000,000 bytes. Which number of loops S makes two trees fastest (to within one)?
+# Then adapt the formula to a *single* tree with 50 loops, and give its time in µs (to 1%). A line or two each.
 
 # %%
 cost = {}
-cost["one_loop_us"] = 34 * (2 + 12.5e6 / 50e3)  ### SOLUTION
-cost["25_loops_us"] = (34 + 4 * 24) * (2 + 0.5e6 / 50e3)  ### SOLUTION
+cost["best_loops"] = min(range(1, 200), key=lambda s: (30 + 4 * s) * (2 + 250 / s))  ### SOLUTION
 cost["one_tree_us"] = (34 + 3 * 49) * (2 + 0.5e6 / 50e3)  ### SOLUTION
 check("large_tree_cost", cost)
 
@@ -375,7 +374,7 @@ check("large_tree_cost", cost)
 # ### Exercise 6: One team, no waiting
 #
 # Write a Tree AllReduce of 32 pieces with one team for each rank. Budget: the tree's links, 64 steps for a rank, and 135 rounds on eight ranks, where exercise 3's order takes 258. A FIFO holds eight pieces, and a send to
-# a full one waits. `depth(rank)`, the number of hops to the root, is there if you want it. About fifteen lines, and your first idea will probably be too slow.
+# a full one waits. Treating all ranks alike will be too slow: you will need `depth(rank)`, the number of hops to the root. About fifteen lines.
 #
 # > **Predict.** Once you pass, the check races you against NCCL's two teams, first on these links and then on links where a message spends a further eight rounds in flight. Who wins each race?
 
@@ -423,10 +422,10 @@ check("staggered_tree", staggered_tree)
 #
 # ## Questions you can now answer
 #
-# <details><summary>Why does a single tree reach only half the bandwidth?</summary>
+# <details><summary>Why is a single tree said to give only half the bandwidth?</summary>
 #
-# In each phase, a middle rank shares one port between two children while the leaves' matching ports do nothing. A second tree with the roles swapped evens the load; over a whole
-# AllReduce, the busiest port's falls from 3N to 2N. ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/970).)
+# In each phase, a middle rank shares one port between two children, so each gets half. Over a whole AllReduce the loss is smaller: the busiest port
+# carries 3N, against 2N with two trees. ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/970).)
 #
 # </details>
 #

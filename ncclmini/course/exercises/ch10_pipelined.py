@@ -30,6 +30,7 @@ _CHAIN_ADVICE = {
 }
 _REDUCE_ADVICE = {
     "root 1)": _CHAIN_ADVICE["root 1)"],
+    "stuck with": "Data moves from position p to p + 1. To end at the root, where must the chain start?",
     "only the root": "Only the root's primitive may store anything, so the chain must end there.",
     "lacks rank": "Does the chain start just after the root, and does every rank on it add its share?",
     **_CHAIN_ADVICE,
@@ -42,6 +43,10 @@ _TREE_ADVICE = {
     "has no destination": "A leaf has no children to send to, so it needs primitives of its own.",
     "peers [None]": "The root has no parent. Treat it as a case of its own.",
     "counted twice": "What comes down from the parent is already the total. Add nothing to it.",
+    "lacks rank 1's share": (
+        "Look at the root: `send` reads its input, not a sum that it has just stored. "
+        "Which primitive adds, stores and sends in one step?"
+    ),
     "nobody had written": "Teams wait for messages, never for each other. The root should stay one team.",
 }
 
@@ -70,7 +75,16 @@ def _running(case: str) -> Iterator[None]:
 def _chain_judge(collective: str, advice: Mapping[str, str]) -> Judge:
     def judge(algorithm: Algorithm) -> str:
         with _advising(advice):
-            return runs_as(collective, steps=lambda k: 1, sends=lambda k: 1)(algorithm)
+            report = runs_as(collective, steps=lambda k: 1, sends=lambda k: 1)(algorithm)
+        with _running("4 ranks"):
+            transfers = in_rounds(collective, 4, 1, algorithm).trace.transfers
+        for transfer in transfers:
+            if transfer.receiver != (transfer.sender + 1) % 4:
+                raise NotYet(
+                    f"the result is right, but with 4 ranks, rank {transfer.sender} sends to rank "
+                    f"{transfer.receiver}.\nNCCL's ring runs one way: send only to the next position."
+                )
+        return report
 
     return judge
 
@@ -164,15 +178,20 @@ def _why_slow(result: Run) -> str:
     for child in sorted(lead):
         if (parent := parents[child]) in lead and lead[child] <= lead[parent]:
             return (
-                f"Before waiting for a total, rank {parent} sends up {lead[parent]} and its child, rank {child}, "
-                f"{lead[child]}.\nWhat must the child have done before its parent can send one more?"
+                f"Rank {parent} waits for a total after sending piece {lead[parent] - 1} up, and its child, "
+                f"rank {child}, gets no further ahead than that.\n"
+                "What must the child have done before its parent can send one more?"
             )
     return "The ranks run so far ahead that the two directions hardly overlap."
 
 
-def _tree_us(loops: int, first: int = 34, each: int = 4, chunk: float | None = None) -> float:
-    """Exercise 5's job: `first` rounds for the first loop, and `each` for every further one."""
-    return (first + each * (loops - 1)) * (2 + (chunk or 25e6 / 2 / loops) / 50e3)
+def _tree_us(loops: int, each: int, chunk: float) -> float:
+    """Exercise 5's job: 34 rounds for the first loop, and `each` for every further one."""
+    return (34 + each * (loops - 1)) * (2 + chunk / 50e3)
+
+
+def _best_loops(trees: int) -> int:
+    return min(range(1, 200), key=lambda loops: _tree_us(loops, 4, 25e6 / trees / loops))
 
 
 EXERCISES = [
@@ -227,37 +246,31 @@ EXERCISES = [
         "A tree of 512",
         parts(
             {
-                "one_loop_us": value(
-                    _tree_us(1),
-                    wrong={
-                        _tree_us(1, chunk=25e6): "Each of the two trees takes half of the buffer.",
-                        _tree_us(1, first=18): "A parent serves its two children one after the other.",
-                    },
-                    otherwise="512 is 2 to the power 9, and 50 GB/s is 50,000 bytes per µs.",
-                ),
-                "25_loops_us": value(
-                    _tree_us(25),
-                    wrong={
-                        _tree_us(25, chunk=1e6): "There are 25 chunks in each tree, so 50 in all.",
-                        _tree_us(25, each=2): "A loop moves a chunk in each tree, which takes 4 rounds.",
-                        _tree_us(25, each=34): "The loops overlap: only the first pays for the whole trip.",
-                    },
-                    otherwise="Count the rounds, then work out how long one takes.",
+                "best_loops": value(
+                    float(_best_loops(trees=2)),
+                    tolerance=0.04,
+                    wrong={_best_loops(trees=1): "Each of the two trees takes half of the buffer."},
+                    otherwise="Try every S in the formula. 512 is 2 to the power 9, and B is 50,000 bytes per µs.",
                 ),
                 "one_tree_us": value(
                     _tree_us(50, each=3, chunk=5e5),
                     wrong={
-                        _tree_us(25, each=3): "With chunks of the same size, a lone tree needs 50 loops.",
-                        _tree_us(50, chunk=5e5): "In a lone tree, the busiest port has 3 chunks a loop.",
+                        _tree_us(50, each=3, chunk=2.5e5): "A lone tree carries the whole buffer.",
+                        _tree_us(
+                            50, each=4, chunk=5e5
+                        ): "In a lone tree, the busiest port has 3 chunks a loop.",
+                        _tree_us(
+                            50, each=34, chunk=5e5
+                        ): "The loops overlap: only the first pays for the whole trip.",
                     },
-                    otherwise="The first loop takes as long as before. How many follow, and at what pace?",
+                    otherwise="The first loop still takes 34 rounds. How many follow, and at what pace?",
                 ),
             },
-            why="Only with many loops does the tree beat the ring's 3,042 µs.",
+            why="With enough loops, two trees need only about half the time of the ring.",
         ),
         hints=[
-            "Every answer is a number of rounds times α + c/B, where c is the size of a chunk.",
-            "For the last, keep the rounds of the first loop. The busiest port sets the pace of the others.",
+            "Every time is a number of rounds times α + c/B, where c is the size of a chunk.",
+            "For the single tree, keep the rounds of the first loop. The busiest port sets the pace of the others.",
         ],
     ),
     Exercise(

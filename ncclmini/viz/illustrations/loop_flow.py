@@ -20,12 +20,11 @@ class _Message(NamedTuple):
     loop: int
 
 
-def loop_lanes(run: Run, title: str, tree: Channel | None = None, rounds: int | None = None) -> Picture:
-    """A row for each rank, with the loop that it sends in each round. `rounds` widens the axis."""
+def loop_lanes(run: Run, title: str, tree: Channel | None = None) -> Picture:
+    """A row for each rank, with the loop that it sends in each round."""
     messages, ranks, taken = _messages(run), run.plan.call.ranks, round(run.time_us)
-    span = max(rounds or 0, taken)
     left, top, row = 72, 58, 26
-    width, bottom = 664 / span, top + row * ranks
+    width, bottom = 664 / taken, top + row * ranks
     canvas = Canvas(760, bottom + 48)
     canvas.text(16, 20, title, size=15, bold=True)
     canvas.text(744, 20, f"done after {taken} rounds", anchor="end", bold=True, fill=MUTED)
@@ -35,7 +34,7 @@ def loop_lanes(run: Run, title: str, tree: Channel | None = None, rounds: int | 
     )
     for rank in range(ranks):
         canvas.text(left - 10, top + row * rank + 11, f"rank {rank}", anchor="end")
-        canvas.rect(left, top + row * rank, width * span, 22, fill=FAINT, radius=0)
+        canvas.rect(left, top + row * rank, width * taken, 22, fill=FAINT, radius=0)
     for message in messages:
         colour = rank_colour(message.sender)
         down = tree is not None and tree.parent[message.receiver] == message.sender
@@ -43,7 +42,7 @@ def loop_lanes(run: Run, title: str, tree: Channel | None = None, rounds: int | 
             left + width * message.round + 1, top + row * message.sender, width - 2, 22, size=12,
             fill=tint(colour, 0.15) if down else colour, stroke=colour, label=str(message.loop),
         )  # fmt: skip
-    for tick in range(0, span + 1, 1 if span <= 20 else 5):
+    for tick in range(0, taken + 1, 1 if taken <= 20 else 5):
         canvas.line(left + width * tick, bottom, left + width * tick, bottom + 5, stroke=RULE)
         canvas.text(left + width * tick, bottom + 15, tick, size=12, fill=MUTED, anchor="middle")
     canvas.text(left + 332, bottom + 35, "Simulated time (rounds)", anchor="middle")

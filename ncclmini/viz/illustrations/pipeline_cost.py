@@ -9,7 +9,7 @@ from ncclmini.analysis.measurements import Sweep
 from ncclmini.api import Run
 from ncclmini.units import GiB, KiB, MiB, ceil_div, format_size, format_time
 from ncclmini.viz.axis import Axis
-from ncclmini.viz.chart import Curve, line_chart
+from ncclmini.viz.chart import Curve, Guide, line_chart
 from ncclmini.viz.palette import FAINT, MUTED, RULE, rank_colour
 from ncclmini.viz.svg import Canvas, Picture
 
@@ -66,27 +66,37 @@ def tree_against_ring(
     ranks: int,
     alpha_us: float,
     bandwidth: float,
-    simulated_us: Mapping[str, Mapping[int, float]],
+    simulated: Mapping[int, float],
 ) -> Picture:
-    """`tree_us` gives the tree's time for a size. `simulated_us` is keyed by "Ring" or "Tree", then by size."""
-    sizes = [int(size) for size in np.geomspace(4 * KiB, GiB, 73).round()]
-    ring = [
-        ring_all_reduce_time(size, ranks, alpha_us, bandwidth, ceil_div(size, ranks * _RING_CHUNK))
+    """The tree's time over the ring's. `tree_us` gives a size's time, and `simulated` maps sizes to ratios."""
+    sizes = [int(size) for size in np.geomspace(4 * KiB, GiB, 289).round()]
+    ratios = [
+        tree_us(size)
+        / ring_all_reduce_time(size, ranks, alpha_us, bandwidth, ceil_div(size, ranks * _RING_CHUNK))
         for size in sizes
     ]
-    tree = [tree_us(size) for size in sizes]
-    curves = []
-    for name, times, colour in (("Ring", ring, _RING), ("Tree", tree, _OTHER)):
-        curves.append(Curve(f"{name}, formula", sizes, times, "formula", colour))
-        if dots := simulated_us.get(name):
-            curves.append(Curve(f"{name}, simulated", list(dots), list(dots.values()), "simulated", colour))
+    # The curve can leave the top of the chart, so its label says where it ends.
+    curves = [Curve(f"Formulas ({ratios[-1]:.2f} at 1 GiB)", sizes, ratios, "formula", _OTHER)]
+    if simulated:
+        curves.append(Curve("Simulated", list(simulated), list(simulated.values()), "simulated", _RING))
+    guides = [Guide("equally fast", y=1)]
+    crossing = next((size for size, ratio in zip(sizes, ratios, strict=True) if ratio > 1), None)
+    if crossing is None:
+        verdict = "Tree wins throughout"
+    elif crossing == sizes[0]:
+        verdict = "Ring wins from the start"
+    else:
+        unit, name = (MiB, "MiB") if crossing >= MiB else (KiB, "KiB")
+        verdict = f"Ring first wins near {float(f'{crossing / unit:.2g}'):g} {name}"
+        guides.append(Guide(verdict, x=crossing))
     return line_chart(
         curves,
         x=Axis("Buffer size N", "bytes", log=True),
-        y=Axis("Time", "µs", log=True, limits=(1, 1e6)),
+        y=Axis("Tree's time / ring's time", "", limits=(0, 3)),
+        guides=guides,
         title=f"AllReduce on {ranks:,} ranks, α = {alpha_us:g} µs, B = {bandwidth:g} GB/s",
         alt=(
-            f"By the formulas, 4 KiB takes {format_time(tree[0])} by Tree and {format_time(ring[0])} by Ring, "
-            f"and 1 GiB takes {format_time(tree[-1])} by Tree and {format_time(ring[-1])} by Ring."
+            f"By the formulas, Tree takes {ratios[0]:.2f} times as long as Ring for 4 KiB, "
+            f"and {ratios[-1]:.2f} times for 1 GiB. {verdict}."
         ),
     )

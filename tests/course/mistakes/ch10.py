@@ -32,6 +32,21 @@ def tree(
     return algorithm
 
 
+def backwards_reduce(rank, loop):
+    k, distance = rank.size, (rank.position - rank.root_position) % rank.size
+    back = rank.peers([(rank.number + 1) % k], [(rank.number - 1) % k])
+    step = back.send if distance == k - 1 else back.recv_reduce_send if distance else back.recv_reduce_copy
+    step(loop.whole)
+
+
+def root_sends_its_input(rank, loop):
+    if rank.parent is None:
+        rank.peers(rank.children, rank.children).recv_reduce_copy(loop.whole)
+        rank.peers(rank.children, rank.children).send(loop.whole)
+    else:
+        tree()(rank, loop)
+
+
 def star(rank, loop):
     if rank.number == 0:
         others = range(1, rank.size)
@@ -68,7 +83,7 @@ def staggered(lead_of, down_team="main"):
 
 
 def costs(**wrong):
-    return {"one_loop_us": 8568, "25_loops_us": 1560, "one_tree_us": 2172} | wrong
+    return {"best_loops": 31, "one_tree_us": 2172} | wrong
 
 
 MISTAKES = {
@@ -83,6 +98,8 @@ MISTAKES = {
         (chain("send", "recv_reduce_copy_send", "recv_reduce_copy", after_root), "Only the root's primitive"),
         (chain("send", "recv_reduce_send", "recv", after_root), "add its share"),
         (chain("send", "recv_reduce_send", "recv_reduce_copy", lambda rank: 1), "It works for root 0"),
+        (chain("recv_reduce_copy", "recv_reduce_send", "send"), "where must the chain start"),
+        (backwards_reduce, "send only to the next position"),
         (ring.ring_reduce, "Write your own"),
     ],
     "tree_all_reduce": [
@@ -90,6 +107,7 @@ MISTAKES = {
         (tree(is_root=lambda rank: rank.number == 0), "root is not rank 0"),
         (tree(leaf=("recv_reduce_send", "recv_copy_send")), "A leaf has no children"),
         (tree(inner=("recv_reduce_send", "recv_reduce_copy_send")), "already the total"),
+        (root_sends_its_input, "`send` reads its input"),
         (star, "neither its parent nor its child"),
         (one_team_tree, "Write your own"),
         (tree_all_reduce, "Write your own"),
@@ -101,9 +119,10 @@ MISTAKES = {
         (tree_all_reduce, "Write your own"),
     ],
     "large_tree_cost": [
-        (costs(one_loop_us=34 * 502), "half of the buffer"),
-        (costs(**{"25_loops_us": 25 * 34 * 12}), "The loops overlap"),
-        (costs(one_tree_us=106 * 12), "needs 50 loops"),
+        (costs(best_loops=43), "half of the buffer"),
+        (costs(one_tree_us=50 * 34 * 12), "The loops overlap"),
+        (costs(one_tree_us=181 * 7), "the whole buffer"),
+        (costs(one_tree_us=230 * 12), "3 chunks a loop"),
     ],
     "staggered_tree": [
         (staggered(lambda rank: 0), "waits for the first total"),
