@@ -281,7 +281,7 @@ timeline(large.trace, "AllReduce of 16 MiB")
 
 # %% [markdown]
 # Each bar is one transfer (its two 1 MiB slices are drawn as one), and each loop has six. The paper calls these three
-# algorithms **non-pipelined**, because a rank finishes one loop before it starts the next. On our ideal links that
+# algorithms **non-pipelined**, because a rank's last step waits for data that has come all the way round, so it finishes one loop before it starts the next. On our ideal links that
 # leaves no gap for an overlap to fill.
 #
 # Add up the bars of one loop and you have chapter 02's formula, for N bytes, bandwidth B and a cost α for each message:
@@ -483,7 +483,7 @@ draw_run("all_reduce", two_way_all_reduce, ranks=5)
 #
 # ## Read on
 #
-# - Chapter 10 turns to the algorithms whose loops overlap: Tree AllReduce, Broadcast and Reduce. Chapter 14 asks what
+# - [Chapter 10](10_pipelined.ipynb) turns to the algorithms whose loops overlap: Tree AllReduce, Broadcast and Reduce. [Chapter 14](14_different_bits.ipynb) asks what
 #   the ring's order of additions does to the bits of the sum.
 # - Section V-E of [the paper](https://arxiv.org/abs/2507.04786): its Tables V to VII are the three step tables.
 # - `all_gather.h`, `reduce_scatter.h` and `all_reduce.h` in [NCCL's `src/device`](https://github.com/NVIDIA/nccl/tree/master/src/device).
