@@ -38,8 +38,10 @@ _INTEGERS = (
     "NCCL_NVLS_ENABLE",
     "NCCL_NVLS_CHUNKSIZE",
     "NCCL_NVLSTREE_MAX_CHUNKSIZE",
-    "NCCL_COLLNET_ENABLE",
     "NCCL_COLLNET_NODE_THRESHOLD",
+    "NCCL_CROSS_NIC",
+)
+_SWITCHES = (
     "NCCL_P2P_DISABLE",
     "NCCL_P2P_DIRECT_DISABLE",
     "NCCL_P2P_READ_ENABLE",
@@ -50,9 +52,9 @@ _INTEGERS = (
     "NCCL_NET_GDR_C2C",
     "NCCL_NET_DISABLE_INTRA",
     "NCCL_PXN_DISABLE",
-    "NCCL_CROSS_NIC",
+    "NCCL_COLLNET_ENABLE",
 )
-MODELLED = (*_NAME_LISTS, *_TEXTS, *_INTEGERS)
+MODELLED = (*_NAME_LISTS, *_TEXTS, *_INTEGERS, *_SWITCHES)
 
 Environment = Mapping[str, str | int]
 
@@ -90,12 +92,18 @@ class Settings:
         if str(launch).lower() not in LAUNCHES:
             raise InvalidArgument(unknown_name("launch", launch, LAUNCHES))
         settings = cls(tuple(sorted(variables.items())), launch.lower())
-        # As in NCCL, a bad value fails when the communicator is made, not at the first call that needs it.
-        for name in _INTEGERS:
-            settings.integer(name, 0)
-        for name in _NAME_LISTS:
-            settings.allowed(name, "AllReduce")
+        settings._check_values()
         return settings
+
+    def _check_values(self) -> None:
+        """As in NCCL, a bad value fails when the communicator is made, not at the first call that needs it."""
+        for name in _INTEGERS:
+            self.integer(name, 0)
+        for name in _SWITCHES:
+            if self.integer(name, 0) not in (0, 1):
+                raise InvalidUsage(f"{name} must be 0 or 1, not {self.text(name)}.")
+        for name in _NAME_LISTS:
+            self.allowed(name, "AllReduce")
 
     def with_variable(self, name: str, value: str) -> "Settings":
         return replace(self, variables=tuple(sorted({**dict(self.variables), name: value}.items())))

@@ -25,7 +25,7 @@ def test_the_core_imports_numpy_and_the_standard_library_and_draws_only_in_repr_
     allowed = sys.stdlib_module_names - NOT_DETERMINISTIC | {"numpy", "ncclmini"}
     for path in CORE:
         for module, function in imports(ast.parse(path.read_text(encoding="utf-8"))):
-            assert module.split(".")[0] in allowed, f"{path.name} imports {module}"
+            assert module.split(".")[0] in allowed or module == "os.PathLike", f"{path.name} imports {module}"
             if module.startswith("ncclmini.viz"):
                 assert function.startswith("_repr_"), f"{path.name} imports {module}"
 

@@ -1,11 +1,11 @@
 """The JSON file that describes a cluster. The presets are such files too."""
 
 import json
-import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import MISSING, fields
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from ncclmini.hardware.node import Node
 from ncclmini.units import whole_number
 
 FORMAT, VERSION = "ncclmini-cluster", 1
-FileName = str | os.PathLike[str]
+FileName = str | PathLike[str]
 
 _KINDS = {"cpu": Cpu, "switch": Switch, "gpu": Gpu, "nic": Nic}
 _DEVICE_NAME = re.compile(rf"({'|'.join(_KINDS)})(0|[1-9][0-9]*)")
@@ -62,7 +62,7 @@ def write(path: FileName, name: str, nodes: int, node: Node, *, overwrite: bool)
 
 
 def _file(path: FileName) -> Path:
-    if not isinstance(path, str | os.PathLike):
+    if not isinstance(path, str | PathLike):
         raise InvalidArgument(f'path must be a file name such as "my-cluster.json", not {path!r}.')
     return Path(path).expanduser()
 

@@ -15,20 +15,6 @@ from ncclmini.planning.transport import Transport, choose_transport
 from ncclmini.settings import Settings
 from ncclmini.units import whole_number
 
-_SWITCHES = (
-    "NCCL_P2P_DISABLE",
-    "NCCL_P2P_DIRECT_DISABLE",
-    "NCCL_P2P_READ_ENABLE",
-    "NCCL_CUMEM_ENABLE",
-    "NCCL_SHM_DISABLE",
-    "NCCL_IB_DISABLE",
-    "NCCL_NET_GDR_READ",
-    "NCCL_NET_GDR_C2C",
-    "NCCL_NET_DISABLE_INTRA",
-    "NCCL_PXN_DISABLE",
-    "NCCL_COLLNET_ENABLE",
-)
-
 
 class Topology:
     """To NCCL a node is a set of GPUs that need no network between them, so one machine can be several nodes."""
@@ -123,9 +109,6 @@ class Topology:
 
 
 def _check_values(settings: Settings) -> None:
-    for name in _SWITCHES:
-        if settings.integer(name, 0) not in (0, 1):
-            raise InvalidUsage(f"{name} must be 0 or 1, not {settings.text(name)}.")
     for name in ("NCCL_CROSS_NIC", "NCCL_NVLS_ENABLE"):
         if settings.integer(name, 2) not in (0, 1, 2):
             raise InvalidUsage(

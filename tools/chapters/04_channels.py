@@ -300,8 +300,8 @@ explore(
 
 # %% [markdown]
 # At 1 MiB the dots are our table, and with slow blocks three channels just win. Slide to 4 MiB, and the best is just enough to fill the link,
-# B/R = 4. At 16 KiB it is one. These are models: real channels pay much of their α at the same time, so expect the same shape with a
-# gentler rise. Every channel also takes an SM away from your own kernels.
+# B/R = 4. At 16 KiB it is one. These are models: real channels are separate blocks, which may pay part of their α at the same time,
+# so the real rise may be gentler. Every channel also takes an SM away from your own kernels.
 #
 # Dots go missing at small sizes, because a call need not use the whole pool. Having chosen the algorithm and protocol, NCCL sets a **target**: as
 # many channels as can each be given a worthwhile part. For Ring with Simple that is normally 64 bytes for each of 512 threads, or 32 KiB.

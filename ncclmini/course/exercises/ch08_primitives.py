@@ -129,7 +129,7 @@ def _cuts_of(case: _Case) -> list[Cut]:
         for channel, start in enumerate(range(0, case.elements, case.part_length))
     )
     call = Call("all_reduce", case.elements, "float32", case.k, "sum")
-    plan = Plan(call, "Ring", Slotting("Simple", 512 * KiB), 544, len(shares), shares)
+    plan = Plan(call, "Ring", Slotting("Simple", 512 * KiB), 544, len(shares), shares, case.k)
     return cuts(plan, case.element)[:3]
 
 
