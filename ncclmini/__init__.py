@@ -1,20 +1,29 @@
 """ncclmini: a small NCCL that moves real NumPy data between simulated GPUs, on a virtual clock."""
 
 from ncclmini.api import build_channels, plan, run
-from ncclmini.errors import Hang, InvalidArgument, InvalidUsage, NcclError
+from ncclmini.communicator import init_all
+from ncclmini.errors import Hang, InvalidArgument, InvalidUsage, NcclError, NcclWarning, RemoteError, Timeout
 from ncclmini.hardware.cluster import Cluster
 from ncclmini.hardware.machine import Machine
+from ncclmini.runtime.faults import Faults
+from ncclmini.runtime.founding import UniqueId
 from ncclmini.simulation import Simulation
 
 __all__ = [
     "Cluster",
+    "Faults",
     "Hang",
     "InvalidArgument",
     "InvalidUsage",
     "Machine",
     "NcclError",
+    "NcclWarning",
+    "RemoteError",
     "Simulation",
+    "Timeout",
+    "UniqueId",
     "build_channels",
+    "init_all",
     "plan",
     "run",
 ]

@@ -6,18 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from ncclmini.buffers import block_length, checked_array
-from ncclmini.communicator import Clique, Communicator
+from ncclmini.buffers import block_length, checked_array, describe_call
 from ncclmini.engine.arithmetic import Array
 from ncclmini.engine.engine import Engine
+from ncclmini.engine.hang import RETURNED
 from ncclmini.engine.trace import Trace
 from ncclmini.errors import InvalidArgument
 from ncclmini.hardware.cluster import Cluster
-from ncclmini.planning.call import Call, collective_named
+from ncclmini.planning.call import EXCHANGES, Call, collective_named
 from ncclmini.planning.channels import Channel
+from ncclmini.planning.layout import plan_call
+from ncclmini.planning.messages import MessagePlanner
 from ncclmini.planning.plan import Plan
 from ncclmini.planning.planner import Planner
 from ncclmini.primitives import Algorithm
+from ncclmini.runtime.clique import Clique, Member
+from ncclmini.runtime.host import Host
+from ncclmini.runtime.orders import Order
+from ncclmini.runtime.verdict import raise_if_stuck
+from ncclmini.runtime.world import HostCosts, World
 from ncclmini.settings import Environment, Settings
 from ncclmini.units import format_size, format_time
 
@@ -30,13 +37,14 @@ class Run:
     time_us: float
     plan: Plan
     trace: Trace
+    cluster: Cluster
 
     def __repr__(self) -> str:
         plan, call = self.plan, self.plan.call
         return (
             f"<{call.nccl_name} of {format_size(call.size)} on {call.ranks} ranks by {plan.algorithm} "
             f"and {plan.protocol}: {format_time(self.time_us)}, simulated"
-            f"{'' if plan.estimate_us is None else ' and not calibrated'}>"
+            f"{'' if self.cluster.network else ' and not calibrated'}>"
         )
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
@@ -60,6 +68,7 @@ def run(
 ) -> Run:
     """Run one collective on `inputs`, which has one array for each rank and is left unchanged.
 
+    The connections are up already, as in a benchmark after its warm-up.
     `algo` names one of NCCL's algorithms, or is a function `(rank, loop)` of your own. Yours gets each channel's
     part as a single loop, and FIFO slots large enough for any chunk of it, unless `env` sets their size.
     `in_place` makes NCCL's in-place form of the call, on copies of the inputs.
@@ -69,14 +78,26 @@ def run(
     planner = Planner(cluster, Settings.read(env, algo=name, proto=proto, channels=channels, launch=launch))
     call, arrays = _checked_inputs(collective_named(collective), inputs, cluster.ranks, op, root)
     engine = Engine(keep_slots)
-    clique = Clique(engine, planner, custom)
+    if custom and call.collective in EXCHANGES:
+        raise InvalidArgument(
+            f"{call.nccl_name} has no algorithm to replace. Write it with comm.send and comm.recv."
+        )
+    world = World(engine, planner, HostCosts.of(planner), connected=True)
+    clique = Clique(world, planner, custom)
     outputs = []
     for rank, array in enumerate(arrays):
         send, recv = _in_place_buffers(call, rank, array) if in_place else (array, _new_output(call, array))
-        Communicator(clique, rank)._enqueue(call.collective, send, recv, op, root)
+        host, described = (
+            Host(world, [rank]),
+            describe_call(call.collective, send, recv, rank, call.ranks, op, root),
+        )
+        host.order(Order(Member(clique, rank), *described, op, host.lanes[rank][0], None))
+        world.fates[rank] = RETURNED
         outputs.append(recv if call.has_output(rank) else None)
     engine.run()
-    return Run(outputs, engine.trace.time_us, clique.plan(call), engine.trace)
+    raise_if_stuck(world)
+    chosen = clique.messages.plan_exchange(call) if call.collective in EXCHANGES else clique.plan(call)[0]
+    return Run(outputs, engine.trace.time_us, chosen, engine.trace, cluster)
 
 
 def plan(
@@ -95,10 +116,15 @@ def plan(
 ) -> Plan:
     """What NCCL would decide for a call of `size` bytes, such as 4096 or "1 GiB". No data moves.
 
-    As in nccl-tests, the size of an AllGather or a ReduceScatter is that of all the ranks' blocks together.
+    As in nccl-tests, where a buffer has a block for each rank, the size is that of all the blocks together.
     """
     planner = Planner(cluster, Settings.read(env, algo=algo, proto=proto, channels=channels, launch=launch))
-    return planner.plan(Call.of_size(collective, size, dtype, cluster.ranks, op, root))
+    call = Call.of_size(collective, size, dtype, cluster.ranks, op, root)
+    return (
+        MessagePlanner(planner).plan_exchange(call)
+        if call.collective in EXCHANGES
+        else plan_call(planner, call)
+    )
 
 
 def build_channels(
@@ -137,7 +163,7 @@ def _checked_inputs(
 
 def _new_output(call: Call, array: Array) -> Array:
     """Zeros of the right shape. Blocks are joined and cut along the first axis, where that is possible."""
-    if call.blocks == 1:
+    if call.input_blocks == call.output_blocks:
         return np.zeros(array.shape, array.dtype)
     rows, *others = array.shape or (1,)
     if rows % call.input_blocks:
@@ -146,9 +172,11 @@ def _new_output(call: Call, array: Array) -> Array:
 
 
 def _in_place_buffers(call: Call, rank: int, array: Array) -> tuple[Array, Array]:
+    if call.collective == "all_to_all":
+        raise InvalidArgument("AlltoAll has no in-place form. Leave out in_place=True.")
     recv = _new_output(call, array)
     own_block = slice(rank * call.count, (rank + 1) * call.count) if call.blocks > 1 else slice(None)
-    if call.collective == "reduce_scatter":
+    if call.collective in ("reduce_scatter", "scatter"):
         send = array.flatten()
         return send, send[own_block].reshape(recv.shape)
     send = recv.reshape(-1)[own_block]

@@ -35,7 +35,7 @@ def describe_call(
     source = checked_array("sendbuff", send) if roles.has_input(rank) else None
     target = checked_array("recvbuff", recv, written=True) if roles.has_output(rank) else None
     used: Any = target if source is None else source
-    count = block_length(used.size, roles.input_blocks)
+    count = block_length(used.size, roles.output_blocks if source is None else roles.input_blocks)
     call = Call.checked(collective, count, used.dtype.name, ranks, op, root)
     if source is not None and target is not None:
         if source.dtype != target.dtype:
@@ -64,6 +64,8 @@ def block_length(elements: int, blocks: int) -> int:
 
 def is_in_place(call: Call, rank: int, send: Array, recv: Array) -> bool:
     """NCCL's rule: the two buffers are one, or the smaller is this rank's own block of the larger."""
+    if call.collective == "all_to_all":
+        return False
     small, large = (send, recv) if send.size <= recv.size else (recv, send)
     offset = rank * small.nbytes if call.blocks > 1 else 0
     return small.size > 0 and small.ctypes.data == large.ctypes.data + offset

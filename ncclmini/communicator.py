@@ -1,116 +1,278 @@
 """NCCL's API as one rank sees it. A call only enqueues a kernel: `await comm.synchronize()` for the result."""
 
-from collections.abc import Generator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from numbers import Integral
+from typing import cast
 
-from ncclmini.algorithms import algorithm_for
-from ncclmini.buffers import describe_call, is_in_place
+from ncclmini.buffers import describe_call
 from ncclmini.engine.arithmetic import Array
-from ncclmini.engine.engine import Engine
-from ncclmini.engine.kernel import Kernel
-from ncclmini.engine.pipe import Pipe
-from ncclmini.engine.stream import Stream
-from ncclmini.engine.trace import CallRecord, Ends
-from ncclmini.planning.call import Call, PreMulSum
-from ncclmini.planning.plan import CUSTOM, Plan
-from ncclmini.planning.planner import Planner
-from ncclmini.primitives import Algorithm, record
-from ncclmini.transports import route_between
-from ncclmini.units import PS_PER_US
+from ncclmini.engine.site import caller
+from ncclmini.engine.tasks import Venue
+from ncclmini.errors import InvalidArgument, InvalidUsage, NcclError
+from ncclmini.planning.call import PreMulSum
+from ncclmini.runtime.clique import Member
+from ncclmini.runtime.founding import UniqueId, found, new_members
+from ncclmini.runtime.host import Host
+from ncclmini.runtime.orders import Lane, Order
+from ncclmini.runtime.request import Request
+from ncclmini.runtime.stream import Stream
+from ncclmini.units import PS_PER_US, quantity, to_ps, whole_number
 
-
-class Clique:
-    """What the ranks of one communicator share: the planner's decisions, and connections that outlive any call.
-
-    There is no table of calls. Two ranks' calls pair up only because their bytes meet in the same FIFO.
-    """
-
-    def __init__(self, engine: Engine, planner: Planner, custom: Algorithm | None = None) -> None:
-        self.engine, self.planner, self.custom = engine, planner, custom
-        self.slot_sizes = planner.slot_sizes()
-        self._pipes: dict[Ends, Pipe] = {}
-        self._plans: dict[Call, Plan] = {}
-
-    def plan(self, call: Call) -> Plan:
-        if call not in self._plans:
-            plan = self._plans[call] = (
-                self.planner.plan_custom(call) if self.custom else self.planner.plan(call)
-            )
-            if plan.algorithm == CUSTOM:
-                self.slot_sizes[plan.protocol] = plan.slotting.slot_size
-        return self._plans[call]
-
-    def pipe(self, algorithm: str, ends: Ends) -> Pipe:
-        """The algorithm that first uses a connection decides its NICs."""
-        if ends not in self._pipes:
-            route = route_between(self.planner, *ends, algorithm)
-            self._pipes[ends] = self.engine.new_pipe(ends, route, self.slot_sizes)
-        return self._pipes[ends]
-
-
-@dataclass(frozen=True)
-class Synchronize:
-    """What a program hands to the simulation when it awaits: wake me when this stream is idle."""
-
-    stream: Stream
-
-    def __await__(self) -> Generator["Synchronize", None, None]:
-        yield self
+Operator = str | PreMulSum
 
 
 class Communicator:
-    def __init__(self, clique: Clique, rank: int) -> None:
-        self.rank = rank
-        self.size = clique.planner.cluster.ranks
-        self._clique = clique
-        self._stream = clique.engine.new_stream()
-        self._calls = 0
+    """`rank` is this one's number among `size`, and `gpu` its number in the whole cluster.
 
-    @property
-    def time_us(self) -> float:
-        """The time on the virtual clock."""
-        return self._clique.engine.clock.now / PS_PER_US
+    Every call goes into `stream=`, by default `comm.stream`. A buffer that a rank does not use may be None.
+    """
 
-    def all_reduce(self, sendbuff: Array, recvbuff: Array, *, op: str | PreMulSum = "sum") -> None:
+    def __init__(self, host: Host, member: Member) -> None:
+        self.rank, self.size, self.gpu = member.rank, len(member.clique.planner.gpus), member.gpu
+        self.stream = Stream(host, host.lanes[self.gpu][0])
+        self._host, self._member, self._ledger = host, member, member.clique.ledger
+        host.members.append(member)
+
+    # Collectives
+
+    def all_reduce(
+        self, sendbuff: Array, recvbuff: Array, *, op: Operator = "sum", stream: Stream | None = None
+    ) -> None:
         """Every rank gets the reduction of all the `sendbuff`s."""
-        self._enqueue("all_reduce", sendbuff, recvbuff, op=op)
+        self._call("all_reduce", sendbuff, recvbuff, stream, op=op)
 
-    def broadcast(self, sendbuff: Array | None, recvbuff: Array, *, root: int = 0) -> None:
+    def broadcast(
+        self, sendbuff: Array | None, recvbuff: Array, *, root: int = 0, stream: Stream | None = None
+    ) -> None:
         """Every rank gets the root's `sendbuff`."""
-        self._enqueue("broadcast", sendbuff, recvbuff, root=root)
+        self._call("broadcast", sendbuff, recvbuff, stream, root=root)
+
+    def bcast(self, buff: Array, *, root: int = 0, stream: Stream | None = None) -> None:
+        """The older form of a broadcast in place."""
+        self._call("broadcast", buff, buff, stream, root=root)
 
     def reduce(
-        self, sendbuff: Array, recvbuff: Array | None, *, op: str | PreMulSum = "sum", root: int = 0
+        self,
+        sendbuff: Array,
+        recvbuff: Array | None,
+        *,
+        op: Operator = "sum",
+        root: int = 0,
+        stream: Stream | None = None,
     ) -> None:
         """The root gets the reduction of all the `sendbuff`s. No other `recvbuff` is touched."""
-        self._enqueue("reduce", sendbuff, recvbuff, op=op, root=root)
+        self._call("reduce", sendbuff, recvbuff, stream, op=op, root=root)
 
-    def all_gather(self, sendbuff: Array, recvbuff: Array) -> None:
+    def all_gather(self, sendbuff: Array, recvbuff: Array, *, stream: Stream | None = None) -> None:
         """Every rank gets all the `sendbuff`s, in rank order."""
-        self._enqueue("all_gather", sendbuff, recvbuff)
+        self._call("all_gather", sendbuff, recvbuff, stream)
 
-    def reduce_scatter(self, sendbuff: Array, recvbuff: Array, *, op: str | PreMulSum = "sum") -> None:
+    def reduce_scatter(
+        self, sendbuff: Array, recvbuff: Array, *, op: Operator = "sum", stream: Stream | None = None
+    ) -> None:
         """Rank r gets block r of the reduction of all the `sendbuff`s."""
-        self._enqueue("reduce_scatter", sendbuff, recvbuff, op=op)
+        self._call("reduce_scatter", sendbuff, recvbuff, stream, op=op)
+
+    def all_to_all(self, sendbuff: Array, recvbuff: Array, *, stream: Stream | None = None) -> None:
+        """Block j of rank i's `sendbuff` becomes block i of rank j's `recvbuff`."""
+        self._call("all_to_all", sendbuff, recvbuff, stream)
+
+    def gather(
+        self, sendbuff: Array, recvbuff: Array | None, *, root: int = 0, stream: Stream | None = None
+    ) -> None:
+        """The root gets all the `sendbuff`s, in rank order."""
+        self._call("gather", sendbuff, recvbuff, stream, root=root)
+
+    def scatter(
+        self, sendbuff: Array | None, recvbuff: Array, *, root: int = 0, stream: Stream | None = None
+    ) -> None:
+        """Rank r gets block r of the root's `sendbuff`."""
+        self._call("scatter", sendbuff, recvbuff, stream, root=root)
 
     def premul_sum(self, scalar: float) -> PreMulSum:
         """An operator for `op=`: a sum in which this rank's input is first multiplied by `scalar`."""
         return PreMulSum(scalar)
 
-    def synchronize(self) -> Synchronize:
-        """Await this to wait until everything that this rank has enqueued is done."""
-        return Synchronize(self._stream)
+    # Messages and groups
 
-    def _enqueue(
-        self, collective: str, sendbuff: object, recvbuff: object, op: object = "sum", root: object = 0
+    def send(self, sendbuff: Array, peer: int, *, stream: Stream | None = None) -> None:
+        """Messages between two ranks pair up in the order they were posted. There are no tags."""
+        self._call("send", sendbuff, None, stream, root=peer)
+
+    def recv(self, recvbuff: Array, peer: int, *, stream: Stream | None = None) -> None:
+        self._call("recv", None, recvbuff, stream, root=peer)
+
+    @contextmanager
+    def group(self) -> Iterator[None]:
+        """The thread's calls in this block, on any communicator, are issued together at its end. Groups may nest."""
+        self.group_start()
+        try:
+            yield
+        except BaseException:
+            if self._host.groups:
+                self._host.end_group(discard=True)
+            raise
+        self.group_end()
+
+    def group_start(self) -> None:
+        self._host.start_group()
+
+    def group_end(self) -> None:
+        self._host.end_group()
+
+    # Streams and time
+
+    def new_stream(self) -> Stream:
+        lanes = self._host.lanes[self.gpu]
+        lanes.append(Lane(self.gpu, f"stream {len(lanes)}"))
+        return Stream(self._host, lanes[-1])
+
+    def synchronize(self, timeout_us: float | None = None) -> Request[None]:
+        """Await this to wait for all of this communicator's calls, in any stream, and for all of `comm.stream`."""
+        tasks = [self._member.last, self._host.lanes[self.gpu][0].last]
+        return Request(self._host, "comm.synchronize()", tasks, lambda: None, timeout_us)
+
+    def sleep(self, time_us: float) -> Request[None]:
+        """Await this to keep the host busy for a while, as loading data would. The GPU goes on."""
+        self._host.pause(self.gpu, to_ps(quantity("time_us", time_us)), "sleep", caller())
+        return Request(self._host, "comm.sleep()", [], lambda: None)
+
+    @property
+    def time_us(self) -> float:
+        """The time on the virtual clock, which moves only while the program awaits something."""
+        return self._host.world.engine.clock.now / PS_PER_US
+
+    # Birth and death
+
+    def init_rank(
+        self, unique_id: UniqueId, size: int, rank: int, *, timeout_us: float | None = None
+    ) -> "Request[Communicator]":
+        """Await this for a new communicator on the same GPU. All its `size` ranks must call with the same id."""
+        if not isinstance(unique_id, UniqueId):
+            raise InvalidArgument(
+                f"init_rank needs an nm.UniqueId() that all its ranks share, not {unique_id!r}."
+            )
+        world = self._host.world
+        if whole_number("rank", rank) >= whole_number("size", size, minimum=1) or size > len(
+            world.planner.gpus
+        ):
+            raise InvalidArgument(f"rank must be below size, and size at most {len(world.planner.gpus)}.")
+        venue = world.venue(unique_id, world.planner.gpus, size)
+        taken = world.ranks_taken.setdefault(unique_id, {})
+        if venue.size != size or rank in taken or self.gpu in taken.values():
+            raise InvalidUsage(
+                f"GPU {self.gpu} asks to be rank {rank} of {size}, but this id is for {venue.size} ranks, and has "
+                f"these ranks and GPUs so far: {taken}. Each may come once, and each communicator needs a new id."
+            )
+        taken[rank] = self.gpu
+        return found(
+            self._host, self._member, "comm.init_rank()", venue, (0, rank, 0), self._child, timeout_us
+        )
+
+    def split(
+        self, color: int | None, key: int = 0, *, timeout_us: float | None = None
+    ) -> "Request[Communicator | None]":
+        """Await this, on every rank, for a communicator of the ranks with the same `color`. None joins none.
+
+        The new ranks are in the order of their `key`s, and then of their old ranks.
+        """
+        self._check_alive()
+        if not isinstance(key, Integral):
+            raise InvalidArgument(f"key must be a whole number, not {key!r}.")
+        wish = None if color is None else whole_number("color (or None)", color), int(key), self.rank
+        venue = self._venue("split", self._ledger.gpus)
+        return found(self._host, self._member, "comm.split()", venue, wish, self._child_or_none, timeout_us)
+
+    def shrink(
+        self, exclude: Iterable[int], *, abort: bool = False, timeout_us: float | None = None
+    ) -> "Request[Communicator]":
+        """Await this, on every rank that stays, for a communicator without the ranks in `exclude`.
+
+        `abort` first cancels this rank's unfinished calls. It also works after `abort()`.
+        """
+        if self._ledger.endings.get(self.gpu) != "aborted":
+            self._check_alive()
+        listed = exclude if isinstance(exclude, Iterable) else [exclude]
+        gone = {whole_number("A rank in exclude", rank) for rank in listed}
+        if self.rank in gone or max(gone, default=0) >= self.size:
+            raise InvalidArgument(
+                f"Rank {self.rank} cannot exclude {sorted(gone)}. List other ranks, from 0 to {self.size - 1}; "
+                "a rank that is excluded does not call shrink."
+            )
+        if abort:
+            self.abort()
+        self._host.wait_for(self._member.last)
+        venue = self._venue("shrink", [gpu for rank, gpu in enumerate(self._ledger.gpus) if rank not in gone])
+        name = f"comm.shrink({sorted(gone)})"
+        return found(self._host, self._member, name, venue, (0, 0, self.rank), self._child, timeout_us)
+
+    def destroy(self, timeout_us: float | None = None) -> Request[None]:
+        """Await this to let this rank's calls finish, and free the communicator."""
+        self._check_alive()
+        self._ledger.endings[self.gpu] = "destroyed"
+        return Request(self._host, "comm.destroy()", [self._member.last], lambda: None, timeout_us)
+
+    def abort(self) -> None:
+        """Cancel this rank's unfinished calls at once, and free the communicator. The other ranks are not told."""
+        self._ledger.endings[self.gpu] = "aborted"
+        for task in list(self._member.tasks):
+            task.cancel()
+
+    @property
+    def async_error(self) -> NcclError | None:
+        """What has gone wrong in the background, if anything. The stuck call does not raise it: you must look."""
+        return self._ledger.errors.get(self.gpu)
+
+    def __repr__(self) -> str:
+        return f"<communicator {self._ledger.number}: rank {self.rank} of {self.size}, on GPU {self.gpu}>"
+
+    def _call(
+        self,
+        collective: str,
+        sendbuff: object,
+        recvbuff: object,
+        stream: object,
+        op: object = "sum",
+        root: object = 0,
     ) -> None:
-        clique = self._clique
+        self._check_alive()
+        stream = self.stream if stream is None else stream
+        if not isinstance(stream, Stream) or stream._lane not in self._host.lanes[self.gpu]:
+            raise InvalidArgument(
+                f"stream must be one of GPU {self.gpu}'s, from comm.new_stream(), not {stream!r}."
+            )
         call, send, recv = describe_call(collective, sendbuff, recvbuff, self.rank, self.size, op, root)
-        plan = clique.plan(call)
-        in_place = is_in_place(call, self.rank, send, recv)
-        algorithm = clique.custom if clique.custom and plan.algorithm == CUSTOM else algorithm_for(plan)
-        teams = record(algorithm, plan, clique.planner.channels, self.rank, in_place)
-        entry = CallRecord(self.rank, self._calls + 1, plan, in_place, teams)
-        self._stream.enqueue(Kernel(entry, send, recv, op, partial(clique.pipe, plan.algorithm)))
-        self._calls += 1
+        self._host.order(Order(self._member, call, send, recv, op, stream._lane, caller()))
+
+    def _check_alive(self) -> None:
+        if ending := self._ledger.endings.get(self.gpu):
+            raise InvalidUsage(f"This communicator was {ending}. Use another, from shrink() or init_rank().")
+
+    def _venue(self, purpose: str, gpus: Sequence[int]) -> Venue:
+        key = self._member.clique, purpose, tuple(gpus)
+        self._member.turns[key] += 1
+        return self._host.world.venue((key, self._member.turns[key]), gpus)
+
+    def _child_or_none(self, member: Member | None) -> "Communicator | None":
+        return Communicator(self._host, member) if member else None
+
+    def _child(self, member: Member | None) -> "Communicator":
+        return Communicator(self._host, cast(Member, member))
+
+
+def init_all(comms: Sequence[Communicator]) -> list[Communicator]:
+    """In a program of `launch_host`: a new communicator over the GPUs of these, in this order, in one step."""
+    listed = list(comms) if isinstance(comms, Iterable) else []
+    if not listed or not all(
+        isinstance(comm, Communicator) and comm._host is listed[0]._host for comm in listed
+    ):
+        raise InvalidArgument(
+            "init_all takes a list of communicators that one program of launch_host was given."
+        )
+    host, gpus = listed[0]._host, [comm.gpu for comm in listed]
+    if len(set(gpus)) < len(gpus):
+        raise InvalidUsage(f"A GPU can have only one rank in a communicator, but these are on GPUs {gpus}.")
+    if host.world.costs.connect:
+        host.pause(gpus[0], host.world.costs.connect, "init_all", caller())
+    return [Communicator(host, member) for member in new_members(host.world, gpus)]

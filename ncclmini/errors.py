@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from typing import Any
 
 
 class NcclError(Exception):
@@ -16,12 +17,46 @@ class InvalidUsage(NcclError):
     """The arguments are each valid, but NCCL cannot be used like this (`ncclInvalidUsage`)."""
 
 
-class Hang(NcclError):
-    """Work is left and nothing can move. `waiting` maps each stuck rank to the ranks it waits for."""
+class RemoteError(NcclError):
+    """The other end of a network connection has gone (`ncclRemoteError`). It appears in `comm.async_error`."""
+
+
+class Stall(NcclError):
+    """A report on ranks that are waiting. In a notebook it draws its wait graph.
+
+    `waiting` maps each stuck rank to the ranks it waits for, and `stuck` says where each is. `cause` is the root
+    cause in words, `ranks` are those that it blames, and `call` is the number of their call, if it has one.
+    """
 
     def __init__(self, message: str, waiting: Mapping[int, list[int]] | None = None) -> None:
         super().__init__(message)
         self.waiting = dict(waiting or {})
+        self.cause = ""
+        self.ranks: tuple[int, ...] = ()
+        self.call: int | None = None
+        self.stuck: list[Any] = []
+        self.fates: dict[int, str] = {}
+        self.trace: Any = None
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        from ncclmini.viz.wait_graph import WaitReport
+
+        return WaitReport(self).bundle()
+
+
+class Hang(Stall):
+    """Work is left, and nothing can move."""
+
+
+class Timeout(Stall, TimeoutError):
+    """A program's `timeout_us` has run out. The work goes on waiting, until it is aborted."""
+
+
+class NcclWarning(UserWarning):
+    """A mistake that real NCCL would pass over in silence. `ranks` and `call` say where it was made."""
+
+    ranks: tuple[int, ...] = ()
+    call: int | None = None
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> str:

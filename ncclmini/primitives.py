@@ -166,7 +166,7 @@ def record(
     """One rank's schedule: the algorithm, called once for each loop of each channel's part."""
     teams: list[Team] = []
     for part in plan.parts:
-        channel = channels[part.channel]
+        channel = channels[part.channel % len(channels)]  # send and recv may have more, and use no ring
         recorder = Rank(plan.call, rank, part.channel, channel, in_place)
         for number, elements in enumerate(plan.loops(part)):
             recorder._recording.loop = number

@@ -1,22 +1,37 @@
-"""Runs one `async` program for each rank, on the virtual clock, without threads."""
+"""Runs `async` programs on the virtual clock, without threads: one for each rank, or one for each node."""
 
 import inspect
-from collections.abc import Callable, Coroutine
+import warnings
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import replace
 from typing import Any
 
-from ncclmini.communicator import Clique, Communicator, Synchronize
+from ncclmini.communicator import Communicator
 from ncclmini.engine.engine import Engine
 from ncclmini.engine.trace import Trace
-from ncclmini.errors import InvalidArgument, InvalidUsage
+from ncclmini.errors import InvalidArgument, NcclWarning
 from ncclmini.hardware.cluster import Cluster
 from ncclmini.planning.planner import Planner
+from ncclmini.runtime.clique import Clique, Member
+from ncclmini.runtime.faults import Faults
+from ncclmini.runtime.host import Host
+from ncclmini.runtime.program import Program
+from ncclmini.runtime.verdict import mistakes, raise_if_stuck
+from ncclmini.runtime.world import HostCosts, World
 from ncclmini.settings import Environment, Settings
+from ncclmini.units import to_ps, whole_number
 
-Program = Callable[[Communicator], Coroutine[Any, Any, Any]]
+Running = Coroutine[Any, Any, Any]
 
 
 class Simulation:
-    """A cluster and its settings. Every launch starts afresh, and leaves its record in `trace`."""
+    """A cluster and its settings. Every launch starts afresh, and leaves its record in `trace` and `warnings`.
+
+    - `launch` says who drives the GPUs: a "process" each, a "thread" each, or a "single" thread for each node.
+    - `launch_us` is what the host pays to launch a kernel, and `connect_us` to set up connections or a communicator.
+    - `connected` starts with every connection up.
+    - `max_kernels` is how many kernels a GPU can run at once.
+    """
 
     def __init__(
         self,
@@ -27,55 +42,82 @@ class Simulation:
         channels: int | None = None,
         launch: str = "process",
         env: Environment | None = None,
+        launch_us: float | None = None,
+        connect_us: float | None = None,
+        connected: bool = False,
+        max_kernels: int | None = None,
+        faults: Faults | None = None,
         keep_slots: bool = False,
     ) -> None:
-        self._planner = Planner(
-            cluster, Settings.read(env, algo=algo, proto=proto, channels=channels, launch=launch)
+        settings = Settings.read(env, algo=algo, proto=proto, channels=channels, launch=launch)
+        self._planner = Planner(cluster, settings)
+        self._costs_us = launch_us, connect_us
+        HostCosts.of(self._planner, *self._costs_us)  # so that a bad figure fails here
+        self._max_kernels = (
+            None if max_kernels is None else whole_number("max_kernels", max_kernels, minimum=1)
         )
-        self._keep_slots = keep_slots
+        if not isinstance(faults, Faults | None):
+            raise InvalidArgument(f"faults must be such as nm.Faults(dies={{2: 500}}), not {faults!r}.")
+        self._faults = faults or Faults()
+        self._faults.check(cluster.ranks)
+        self._connected, self._keep_slots = connected, keep_slots
         self.trace = Trace()
+        self.warnings: list[NcclWarning] = []
 
-    def launch(self, program: Program) -> list[Any]:
-        """Run `program(comm)` on every rank, and return what each returned."""
-        engine = Engine(self._keep_slots)
-        self.trace = engine.trace
-        clique = Clique(engine, self._planner)
-        hosts: list[_Host] = []
+    def launch(self, program: Callable[[Communicator], Running]) -> list[Any]:
+        """Run `program(comm)` on every rank, and return what each returned. A rank that died gives None."""
+        return self._run(self._planner, 1, program, lambda comms: comms[0])
+
+    def launch_host(self, program: Callable[[list[Communicator]], Running]) -> list[Any]:
+        """Run `program(comms)` once for each node, as one thread with all its GPUs' communicators."""
+        cluster = self._planner.cluster
+        planner = Planner(cluster, replace(self._planner.settings, launch="single"))
+        return self._run(planner, cluster.gpus_per_node if cluster.node else cluster.ranks, program, list)
+
+    def _run(
+        self,
+        planner: Planner,
+        gpus_per_host: int,
+        program: Any,
+        argument: Callable[[list[Communicator]], Any],
+    ) -> list[Any]:
+        engine = Engine(self._keep_slots, self._max_kernels)
+        self.trace, self.warnings = engine.trace, []
+        world = World(engine, planner, HostCosts.of(planner, *self._costs_us), self._faults, self._connected)
+        clique = Clique(world, planner)
+        programs: list[Program] = []
         try:
-            for rank in range(self._planner.cluster.ranks):
-                hosts.append(_Host(rank, program, Communicator(clique, rank)))
-                engine.clock.after(0, hosts[-1].resume)
+            for first in planner.gpus[::gpus_per_host]:
+                host = Host(world, range(first, first + gpus_per_host))
+                comms = [Communicator(host, Member(clique, gpu)) for gpu in host.gpus]
+                if not callable(program) or not inspect.iscoroutine(coroutine := program(argument(comms))):
+                    raise InvalidArgument(
+                        "A program is a function defined with `async def`, and not yet called."
+                    )
+                programs.append(Program(host, coroutine))
+                self._schedule(programs[-1], host.gpus, engine)
             engine.run()
+            raise_if_stuck(world)
         finally:
-            for host in hosts:
-                host.coroutine.close()
-        return [host.result for host in hosts]
+            for started in programs:
+                started.close()
+        self._warn(world)
+        return [finished.result for finished in programs]
 
+    def _schedule(self, program: Program, gpus: Sequence[int], engine: Engine) -> None:
+        """Its start, and perhaps its death. A thread that drives several GPUs shares the fate of each."""
+        if deaths := [self._faults.dies[gpu] for gpu in gpus if gpu in self._faults.dies]:
+            engine.clock.after(to_ps(min(deaths)), program.die)
+        engine.clock.after(to_ps(max(self._faults.late.get(gpu, 0) for gpu in gpus)), program.resume)
 
-class _Host:
-    """One rank's CPU thread: it runs the program until that awaits something."""
-
-    def __init__(self, rank: int, program: Program, comm: Communicator) -> None:
-        self.rank = rank
-        self.result: Any = None
-        if not callable(program) or not inspect.iscoroutine(coroutine := program(comm)):
-            raise InvalidArgument(
-                "launch takes a function defined as `async def program(comm):`, not yet called."
-            )
-        self.coroutine = coroutine
-
-    def resume(self) -> None:
-        try:
-            request = self.coroutine.send(None)
-        except StopIteration as finished:
-            self.result = finished.value
-            return
-        except Exception as error:
-            error.add_note(f"Raised by the program of rank {self.rank}.")
-            raise
-        if not isinstance(request, Synchronize):
-            raise InvalidUsage(
-                f"Rank {self.rank} awaited something outside the simulation, such as asyncio.sleep(). "
-                "A program runs on the virtual clock, and can only await comm.synchronize()."
-            )
-        request.stream.when_idle(self.resume)
+    def _warn(self, world: World) -> None:
+        found = mistakes(world)
+        for finding in found:
+            warning = NcclWarning(finding.text)
+            warning.ranks, warning.call = finding.ranks, finding.call
+            self.warnings.append(warning)
+        for finding, warning in zip(found, self.warnings, strict=True):
+            site = finding.site
+            filename = site.filename if site and not site.in_notebook else "cell"
+            # Without a registry, Python shows the warning again each time that a cell is run.
+            warnings.warn_explicit(warning, NcclWarning, filename, site.line if site else 0)

@@ -1,9 +1,9 @@
 """What each rank does: one plain function of a rank and a loop for each algorithm and collective."""
 
-from ncclmini.algorithms import pat, ring, tree
+from ncclmini.algorithms import pat, point_to_point, ring, tree
 from ncclmini.errors import InvalidUsage
 from ncclmini.loop import Loop
-from ncclmini.planning.plan import COPY, Plan
+from ncclmini.planning.plan import COPY, SEND_RECV, Plan
 from ncclmini.primitives import Algorithm, Rank
 
 _ALGORITHMS: dict[tuple[str, str], Algorithm] = {
@@ -15,6 +15,8 @@ _ALGORITHMS: dict[tuple[str, str], Algorithm] = {
     ("Tree", "all_reduce"): tree.tree_all_reduce,
     ("PAT", "all_gather"): pat.pat_all_gather,
     ("PAT", "reduce_scatter"): pat.pat_reduce_scatter,
+    (SEND_RECV, "send"): point_to_point.send,
+    (SEND_RECV, "recv"): point_to_point.recv,
 }
 
 

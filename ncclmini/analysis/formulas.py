@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ncclmini.errors import InvalidArgument
-from ncclmini.planning.call import COLLECTIVES, collective_named
+from ncclmini.planning.call import collective_named
 
 
 def _require_positive(name: str, values: ArrayLike) -> None:
@@ -84,6 +84,6 @@ def algbw(size: float, time_us: float) -> float:
 
 def busbw(collective: str, size: float, time_us: float, ranks: int) -> float:
     """Bus bandwidth: the speed that each GPU's link would need if a ring had done the job in this time."""
-    name = collective_named(collective, (*COLLECTIVES, "all_to_all"))
+    name = collective_named(collective)
     others = (ranks - 1) / ranks
     return algbw(size, time_us) * {"all_reduce": 2 * others, "broadcast": 1, "reduce": 1}.get(name, others)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ncclmini.engine.trace import StepRecord, Trace
 from ncclmini.errors import InvalidUsage
+from ncclmini.planning.plan import SEND_RECV
 from ncclmini.schedule import INPUT, OUTPUT, SCRATCH, Span
 
 MOST_CELLS = 1 << 16
@@ -36,8 +37,12 @@ class Provenance:
     """The history of a run of one call. A cell is `cell_length` elements that no step ever separates."""
 
     def __init__(self, trace: Trace) -> None:
-        if not trace.calls or any(record.number > 1 for record in trace.calls):
-            raise InvalidUsage("Provenance follows a single call. Use the trace of an nm.run().")
+        if not trace.calls or any(
+            record.number > 1 or record.plan.algorithm == SEND_RECV for record in trace.calls
+        ):
+            raise InvalidUsage(
+                "Provenance follows one call of an algorithm, not sends and receives. Use the trace of an nm.run()."
+            )
         call = self.call = trace.calls[0].plan.call
         spans = [
             span for record in trace.steps for span in record.step.reads + record.step.writes if span.length

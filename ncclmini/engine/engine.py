@@ -1,35 +1,35 @@
-"""The simulated world of one run: a clock, the links' queues, the streams, and the trace."""
+"""The simulated hardware of one run: a clock, the queues of links and GPUs, the unfinished tasks, and the trace."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ncclmini.engine.clock import Clock
-from ncclmini.engine.hang import explain_hang
 from ncclmini.engine.links import LinkQueue
 from ncclmini.engine.pipe import Pipe
-from ncclmini.engine.stream import Stream
 from ncclmini.engine.trace import Ends, Trace
 from ncclmini.transports.route import Route
 
+if TYPE_CHECKING:
+    from ncclmini.engine.gpu import GpuTask
+    from ncclmini.engine.tasks import Task
+
 
 class Engine:
-    def __init__(self, keep_slots: bool = False) -> None:
+    def __init__(self, keep_slots: bool = False, max_kernels: int | None = None) -> None:
         self.clock = Clock()
         self.trace = Trace(keep_slots)
-        self._queues: dict[str, LinkQueue] = {}
-        self._streams: list[Stream] = []
-
-    def new_stream(self) -> Stream:
-        self._streams.append(Stream(self.clock, self.trace))
-        return self._streams[-1]
+        self.max_kernels = max_kernels
+        self.unfinished: dict[Task, None] = {}  # a set that keeps its order
+        self.gpu_queues: dict[int, list[GpuTask]] = {}
+        self.locks_free_at: dict[int, int] = {}
+        self._link_queues: dict[str, LinkQueue] = {}
 
     def new_pipe(self, ends: Ends, route: Route, slot_sizes: Mapping[str, int]) -> Pipe:
-        return Pipe(ends, route, slot_sizes, self.clock, self._queues, self.trace)
+        return Pipe(ends, route, slot_sizes, self.clock, self._link_queues, self.trace)
 
     def run(self) -> None:
-        """Run until nothing is left to happen. If a kernel is unfinished then, it never will be."""
+        """Run until nothing is left to happen. A task that is unfinished then never will be."""
         with np.errstate(all="ignore"):  # a GPU overflows and makes NaNs without a word
             self.clock.run()
-        if stuck := [stream.kernels[0] for stream in self._streams if stream.kernels]:
-            raise explain_hang(stuck)

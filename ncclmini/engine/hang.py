@@ -1,25 +1,122 @@
-"""Explains why nothing can move."""
+"""Explains why nothing can move: the root cause first, and then where each rank is stuck."""
 
-from ncclmini.engine.kernel import Kernel
-from ncclmini.errors import Hang
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
-_LINES_SHOWN = 12
+from ncclmini.engine.engine import Engine
+from ncclmini.engine.ledger import Finding, Ledger, named
+from ncclmini.engine.mismatch import Absence, compare
+from ncclmini.engine.waits import Stuck, find_cycle, stuck_in
+from ncclmini.errors import Stall
+
+RETURNED, DIED = "returned", "died"
+_SHOWN = 8
+
+Report = TypeVar("Report", bound=Stall)
 
 
-def explain_hang(stuck: list[Kernel]) -> Hang:
-    waiting: dict[int, set[int]] = {}
-    lines = []
-    for kernel in sorted(stuck, key=lambda kernel: kernel.record.rank):
-        record = kernel.record
-        waiting.setdefault(record.rank, set()).update(wait.peer for wait in kernel.waits.values())
-        wait = next(iter(kernel.waits.values()))
-        need = "data from" if wait.for_data else "room in its FIFO to"
-        lines.append(
-            f"  rank {record.rank}, in call {record.number}, {record.plan.call}, at step {wait.number} "
-            f"({wait.team.steps[wait.number].primitive}) of channel {wait.team.channel}, "
-            f"waits for {need} rank {wait.peer}"
+def explain(
+    kind: type[Report], headline: str, engine: Engine, ledgers: Sequence[Ledger], fates: Mapping[int, str]
+) -> Report:
+    """`fates` says, for each GPU whose program is over, whether it RETURNED or DIED."""
+    stuck = stuck_in(engine.unfinished)
+    waiting: dict[int, list[int]] = {}
+    for item in stuck:
+        waiting[item.rank] = sorted({*waiting.get(item.rank, []), *item.peers})
+    causes = _causes(stuck, waiting, ledgers, fates)
+    lines = [headline]
+    for cause in causes[:3]:
+        lines += [f"Cause: {cause.text}", *([f"    {cause.site}"] if cause.site else [])]
+    for item in stuck[:_SHOWN]:
+        lines += [f"  {item}", *([f"    {item.site}"] if item.site else [])]
+    if len(stuck) > _SHOWN:
+        lines.append(f"  and {len(stuck) - _SHOWN} more, in .stuck")
+    report = kind("\n".join(lines), waiting)
+    report.stuck, report.fates, report.trace = stuck, dict(fates), engine.trace
+    if causes:
+        report.cause, report.ranks, report.call = causes[0].text, causes[0].ranks, causes[0].call
+    return report
+
+
+def never_made(absence: Absence, gpus: Sequence[int], why: str = "") -> Finding:
+    text = f"{named(gpus)} never made {absence.what}.{why}"
+    return Finding(text, tuple(gpus), absence.number or absence.entry.number, absence.entry.site)
+
+
+def _causes(
+    stuck: list[Stuck], waiting: dict[int, list[int]], ledgers: Sequence[Ledger], fates: Mapping[int, str]
+) -> list[Finding]:
+    """What cannot be a consequence of something else. A rank that is itself held up is blamed only as a last resort."""
+    awaited = sorted({peer for peers in waiting.values() for peer in peers})
+    running = {item.communicator for item in stuck if item.kind in ("data", "room")}
+    needed = sorted({*awaited, *(gpu for number in running for gpu in ledgers[number].gpus)})
+    if dead := [gpu for gpu in needed if fates.get(gpu) == DIED]:
+        return [Finding(f"{named(dead)} died.", tuple(dead))]
+    idle = [gpu for gpu in awaited if gpu not in waiting]
+    causes, held_up = [], []
+    for ledger in ledgers:
+        for trouble in compare(ledger):
+            if isinstance(trouble, Finding):
+                causes.append(trouble)
+            elif gone := [
+                gpu for gpu in trouble.gpus if gpu in fates and ledger.endings.get(gpu) != "aborted"
+            ]:
+                if fates[gone[0]] == RETURNED:
+                    causes.append(never_made(trouble, gone, " The program returned without it."))
+            else:
+                held_up.append((trouble, [gpu for gpu in trouble.gpus if gpu not in ledger.endings]))
+        causes += [Finding(str(error), (gpu,)) for gpu, error in ledger.errors.items() if gpu in waiting]
+    late = [
+        _not_yet_made(absence, gpus)
+        for absence, every in held_up
+        if (gpus := [g for g in every if g in idle])
+    ]
+    blocked = [never_made(absence, gpus, " It is held up before that.") for absence, gpus in held_up if gpus]
+    return (
+        causes or _aborts(idle, ledgers) or late or (_circle(stuck, waiting) + blocked) or _left(idle, fates)
+    )
+
+
+def _not_yet_made(absence: Absence, gpus: Sequence[int]) -> Finding:
+    text = f"{named(gpus)} {'has' if len(gpus) == 1 else 'have'} not yet made {absence.what}."
+    return never_made(absence, gpus)._replace(text=text)
+
+
+def _aborts(idle: list[int], ledgers: Sequence[Ledger]) -> list[Finding]:
+    return [
+        Finding(f"{named(gpus)} gave up{ledger.suffix} with abort(), which tells nobody else.", tuple(gpus))
+        for ledger in ledgers
+        if (gpus := [gpu for gpu in idle if ledger.endings.get(gpu) == "aborted"])
+        and len(ledger.endings) < len(ledger.gpus)
+    ]
+
+
+def _circle(stuck: list[Stuck], waiting: dict[int, list[int]]) -> list[Finding]:
+    if not (cycle := find_cycle(waiting)):
+        return []
+    involved = [item for item in stuck if item.rank in cycle]
+    kinds = {item.kind for item in involved}
+    if "thread" in kinds:
+        advice = "One thread makes the calls for several GPUs, one at a time. Put them in one group."
+    elif "gpu" in kinds:
+        advice = (
+            "Each GPU is full, with a kernel whose partner cannot start. Launch in one order on every rank."
         )
-    if len(lines) > _LINES_SHOWN:
-        lines[_LINES_SHOWN:] = [f"  and {len(lines) - _LINES_SHOWN} more"]
-    message = "\n".join(["Nothing can move. Real NCCL would wait here for ever, in silence.", *lines])
-    return Hang(message, {rank: sorted(peers) for rank, peers in waiting.items()})
+    elif all(", send(" in item.call or ", recv(" in item.call for item in involved):
+        advice = "Each one's send or receive holds up the call that its peer needs. Put them in one group."
+    elif len({item.call for item in involved}) > 1:
+        advice = (
+            "They are in different calls. Make the calls, on all communicators, in one order on every rank."
+        )
+    else:
+        advice = "Somebody has to send first, and every send needs a receive."
+    circle = " → ".join(map(str, [*cycle, cycle[0]])) if len(cycle) <= _SHOWN else f"of {len(cycle)}"
+    return [
+        Finding(f"{named(sorted(cycle))} wait for one another in a circle, {circle}. {advice}", tuple(cycle))
+    ]
+
+
+def _left(idle: list[int], fates: Mapping[int, str]) -> list[Finding]:
+    if gone := [gpu for gpu in idle if gpu in fates]:
+        return [Finding(f"{named(gone)} finished without doing what the others wait for.", tuple(gone))]
+    return [Finding(f"{named(idle)} may only be slow or late, and not stuck.", tuple(idle))] if idle else []

@@ -8,30 +8,26 @@ import numpy as np
 from ncclmini.engine.arithmetic import Array, Reducer
 from ncclmini.engine.clock import Clock
 from ncclmini.engine.pipe import Pipe
-from ncclmini.engine.trace import CallRecord, Ends, StepRecord, Trace
+from ncclmini.engine.trace import CallRecord, StepRecord, Trace
 from ncclmini.errors import InvalidUsage
 from ncclmini.planning.chunks import FIFO_VARIABLES
-from ncclmini.protocols import PROTOCOLS
 from ncclmini.schedule import INPUT, OUTPUT, SCRATCH, Span, Step, Team
+
+Connect = Callable[[int, int, int], Pipe]  # the pipe from one rank to another, on a channel
 
 
 class Wait(NamedTuple):
-    """Why a team cannot go on: it needs data from a pipe, or room in it."""
+    """Why a team cannot go on: it needs `size` bytes from a pipe, or room in it."""
 
     team: Team
     number: int
     pipe: Pipe
     for_data: bool
-
-    @property
-    def peer(self) -> int:
-        return self.pipe.ends.sender if self.for_data else self.pipe.ends.receiver
+    size: int
 
 
 class Kernel:
-    def __init__(
-        self, record: CallRecord, send: Array, recv: Array, op: object, pipe: Callable[[Ends], Pipe]
-    ) -> None:
+    def __init__(self, record: CallRecord, send: Array, recv: Array, op: object, pipe: Connect) -> None:
         self.record = record
         self.waits: dict[int, Wait] = {}  # by the index of the team
         self._slotting = record.plan.slotting
@@ -42,65 +38,81 @@ class Kernel:
             channel: {INPUT: send, OUTPUT: recv, SCRATCH: np.zeros(length, send.dtype)}
             for channel, length in _scratch_lengths(record.teams).items()
         }
+        self._teams_left = len(record.teams)
         _check_schedule(record)
 
-    def start(self, clock: Clock, trace: Trace, when_done: Callable[[], None]) -> None:
-        """Let every team run until it must wait. A pipe resumes it when something has changed."""
-        record = self.record
-        record.start_ps = clock.now
-        trace.calls.append(record)
-        running = len(record.teams) + 1
+    def begin(self, clock: Clock, trace: Trace) -> None:
+        self._clock, self._trace = clock, trace
+        self.record.start_ps = clock.now
+        self.record.end_ps = None if self._teams_left else clock.now
+        trace.calls.append(self.record)
 
-        def team_done() -> None:
-            nonlocal running
-            running -= 1
-            if not running:
-                record.end_ps = clock.now
-                when_done()
+    def start_team(self, index: int, when_done: Callable[[], None]) -> None:
+        """Let a team run until it must wait. A pipe resumes it when something has changed."""
+        steps = self._run_team(self.record.teams[index])
 
-        for index, team in enumerate(record.teams):
-            self._resume(index, self._run_team(team, clock, trace), team_done)
-        team_done()  # a call without data has no team, and must still end
-
-    def _resume(self, index: int, steps: Iterator[Wait], team_done: Callable[[], None]) -> None:
-        wait = next(steps, None)
-        if wait is None:
+        def resume() -> None:
+            if wait := next(steps, None):
+                self.waits[index] = wait
+                if wait.for_data:
+                    wait.pipe.wake_receiver = resume
+                else:
+                    wait.pipe.wake_sender = resume
+                return
             self.waits.pop(index, None)
-            team_done()
-            return
-        self.waits[index] = wait
-        if wait.for_data:
-            wait.pipe.wake_receiver = lambda: self._resume(index, steps, team_done)
-        else:
-            wait.pipe.wake_sender = lambda: self._resume(index, steps, team_done)
+            self._teams_left -= 1
+            if not self._teams_left:
+                self.record.end_ps = self._clock.now
+            when_done()
 
-    def _run_team(self, team: Team, clock: Clock, trace: Trace) -> Iterator[Wait]:
+        resume()
+
+    def stop(self) -> None:
+        """Never wake up again, and let go of the buffers."""
+        for wait in self.waits.values():
+            if wait.for_data:
+                wait.pipe.wake_receiver = None
+            else:
+                wait.pipe.wake_sender = None
+        self.waits, self._buffers = {}, {}
+
+    def needs(self, wait: Wait) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """All the GPUs from which a waiting step still lacks data, and those to which it lacks room."""
+        team, protocol, slots = wait.team, self._slotting.protocol, self._slotting.slots_per_slice
+        step = team.steps[wait.number]
+        sources = [self._pipe(peer, team.rank, team.channel) for peer in step.sources]
+        destinations = [self._pipe(team.rank, peer, team.channel) for peer in step.destinations]
+        return (
+            tuple(pipe.ends.sender for pipe in sources if pipe.poll(protocol, wait.size, slots) is None),
+            tuple(pipe.ends.receiver for pipe in destinations if not pipe.has_room(slots)),
+        )
+
+    def _run_team(self, team: Team) -> Iterator[Wait]:
         """The heart of the simulator: for each slice of each step, wait, reduce, store, send and give credit."""
         protocol, slots = self._slotting.protocol, self._slotting.slots_per_slice
-        poll, element_size = PROTOCOLS[protocol].poll, self._dtype.itemsize
+        clock, record, element_size = self._clock, self.record, self._dtype.itemsize
         incoming, outgoing = self._connect(team)
         for number, step in enumerate(team.steps):
             began = clock.now
             sources = [incoming[peer] for peer in step.sources]
             destinations = [outgoing[peer] for peer in step.destinations]
             for index, (start, stop) in enumerate(self._slotting.slices(step.length, element_size)):
+                size = (stop - start) * element_size
                 for pipe in destinations:
                     while not pipe.has_room(slots):
-                        yield Wait(team, number, pipe, for_data=False)
+                        yield Wait(team, number, pipe, False, size)
                 received = []
                 for pipe in sources:
-                    while (payload := poll(pipe, (stop - start) * element_size, slots)) is None:
-                        yield Wait(team, number, pipe, for_data=True)
+                    while (payload := pipe.poll(protocol, size, slots)) is None:
+                        yield Wait(team, number, pipe, True, size)
                     received.append(payload.view(self._dtype))
                 value = self._compute(step, self._buffers[team.channel], start, stop, received)
                 for pipe in destinations:
                     pipe.send(protocol, value.view(np.uint8), slots, step.chunk, first_slice=index == 0)
                 for pipe in sources:
                     pipe.release(slots)
-            trace.steps.append(
-                StepRecord(
-                    self.record.number, team.rank, team.channel, team.name, number, step, began, clock.now
-                )
+            self._trace.steps.append(
+                StepRecord(record.number, record.gpu, team.channel, team.name, number, step, began, clock.now)
             )
 
     def _compute(
@@ -129,8 +141,8 @@ class Kernel:
 
     def _connect(self, team: Team) -> tuple[dict[int, Pipe], dict[int, Pipe]]:
         sources, destinations = _peers(team)
-        incoming = {peer: self._pipe(Ends(peer, team.rank, team.channel)) for peer in sources}
-        outgoing = {peer: self._pipe(Ends(team.rank, peer, team.channel)) for peer in destinations}
+        incoming = {peer: self._pipe(peer, team.rank, team.channel) for peer in sources}
+        outgoing = {peer: self._pipe(team.rank, peer, team.channel) for peer in destinations}
         for pipe in incoming.values():
             pipe.align_receiver(self._slotting.slots_per_chunk)
         for pipe in outgoing.values():

@@ -37,7 +37,8 @@ class LinkQueue:
 class Leg:
     """One connection's use of a stage, whose queues it shares with other connections."""
 
-    def __init__(self, stage: Stage, queues: dict[str, LinkQueue]) -> None:
+    def __init__(self, stage: Stage, queues: dict[str, LinkQueue], slowdown: float = 1.0) -> None:
+        self._slowdown = slowdown
         self.queues = [queues.setdefault(link.name, LinkQueue(link)) for link in stage.links]
         self.latency = sum(to_ps(link.latency_us) for link in stage.links)
         self._free_at = 0  # a connection's messages never overtake one another
@@ -45,7 +46,8 @@ class Leg:
     def book(self, now: int, size: int, messages: int) -> tuple[int, int]:
         """Take a turn on all the links at once. Returns when the bytes set out and when the last one arrives."""
         turns = [
-            (queue, messages * queue.per_message + round(size * queue.per_byte)) for queue in self.queues
+            (queue, messages * queue.per_message + round(size * queue.per_byte * self._slowdown))
+            for queue in self.queues
         ]
         start, agreed = max(now, self._free_at), None
         while start != agreed:

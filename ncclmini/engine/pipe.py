@@ -6,6 +6,7 @@ from ncclmini.engine.clock import Clock
 from ncclmini.engine.history import FifoEvent, Transfer
 from ncclmini.engine.links import Leg, LinkQueue
 from ncclmini.engine.trace import Ends, Trace
+from ncclmini.planning.chunks import SLOTS
 from ncclmini.protocols import PROTOCOLS
 from ncclmini.protocols.fifo import Bytes, Connection, torn
 from ncclmini.transports.route import Route
@@ -27,9 +28,13 @@ class Pipe(Connection):
         # A team that finds no data, or no room, leaves word here, instead of spinning as a GPU would.
         self.wake_receiver: Callable[[], None] | None = None
         self.wake_sender: Callable[[], None] | None = None
+        # Set where the receiver's proxy posts a buffer of just the size asked for, and fails if more arrives.
+        self.on_overflow: Callable[[int, int], None] | None = None
+        self.transport = route.transport
+        self._sizes = [0] * SLOTS
         self._clock, self._trace = clock, trace
         self._log = trace.open_connection(ends, slot_sizes)
-        self._legs = [Leg(stage, queues) for stage in route.stages]
+        self._legs = [Leg(stage, queues, route.slowdown) for stage in route.stages]
         self._fence, self._credit = to_ps(route.fence_us), to_ps(route.credit_us)
         self._overheads, self._atomic_bytes = route.overheads, route.atomic_bytes
 
@@ -37,11 +42,22 @@ class Pipe(Connection):
         """Fill the next slots. The caller has checked that there is room, and does not wait for the wire."""
         wire = PROTOCOLS[protocol].write(self, payload)
         now = self._clock.now
-        transfer = Transfer(*self.ends, protocol, self.send_step, slots, chunk, payload.size, wire.size, now)
+        transfer = Transfer(
+            *self.ends[:3], protocol, self.send_step, slots, chunk, payload.size, wire.size, now
+        )
+        self._sizes[self.send_step % SLOTS] = payload.size
         self.send_step += slots
         self._trace.add_transfer(transfer, wire)
         self._log.append(FifoEvent(now, "send", transfer.step, slots, transfer))
         self._travel(transfer, wire, 0, self._overheads or first_slice)
+
+    def poll(self, protocol: str, size: int, slots: int) -> Bytes | None:
+        """The next `size` bytes, or None if they are not there yet."""
+        payload = PROTOCOLS[protocol].poll(self, size, slots)
+        if self.on_overflow and payload is not None and (sent := self._sizes[self.recv_step % SLOTS]) > size:
+            self.on_overflow(sent, size)
+            return None
+        return payload
 
     def release(self, slots: int) -> None:
         """The receiver has read the next slots: send the credit for them."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ncclmini.engine.history import FifoEvent, FifoMoment, Transfer, replay
+from ncclmini.engine.site import Site
 from ncclmini.errors import InvalidArgument
 from ncclmini.planning.plan import Plan
 from ncclmini.protocols.fifo import Bytes
@@ -15,20 +16,43 @@ KEPT_BYTES = 16 * MiB  # enough for any example that one would read, and too lit
 
 
 class Ends(NamedTuple):
+    """Names a connection. Send and recv have their own, `for_messages`, beside those of the collectives."""
+
     sender: int
     receiver: int
     channel: int
+    communicator: int = 0
+    for_messages: bool = False
+
+
+@dataclass
+class Activity:
+    """A stretch of time on one of a GPU's lanes: "host", or "stream 0" and so on. No end: it is stuck."""
+
+    gpu: int
+    lane: str
+    name: str
+    start_ps: int
+    end_ps: int | None = None
+    cancelled: bool = False
 
 
 @dataclass
 class CallRecord:
-    """One rank's kernel for one call. `number` counts that rank's calls from 1."""
+    """One rank's kernel for one call. `number` counts that rank's calls on the communicator from 1.
+
+    An exchange such as AlltoAll has a record for each of its sends and receives.
+    """
 
     rank: int
     number: int
     plan: Plan
     in_place: bool
     teams: list[Team] = field(repr=False)
+    gpu: int
+    communicator: int
+    name: str
+    site: Site | None
     start_ps: int = 0
     end_ps: int | None = None
 
@@ -47,10 +71,14 @@ class StepRecord(NamedTuple):
 
 
 class Trace:
-    """`steps` are in the order they finished, and `transfers` in the order they were sent."""
+    """`steps` are in the order they finished, and `transfers` in the order they were sent.
+
+    They name a rank by its GPU, which is its rank in the first communicator.
+    """
 
     def __init__(self, keep_slots: bool = False) -> None:
         self.calls: list[CallRecord] = []
+        self.activities: list[Activity] = []
         self.steps: list[StepRecord] = []
         self.transfers: list[Transfer] = []
         self._connections: dict[Ends, tuple[Mapping[str, int], list[FifoEvent]]] = {}
@@ -58,18 +86,27 @@ class Trace:
 
     @property
     def time_us(self) -> float:
-        """When the last kernel finished."""
-        return max((call.end_ps or 0 for call in self.calls), default=0) / PS_PER_US
+        """When the last kernel finished, NCCL's or the user's."""
+        ends = [call.end_ps for call in self.calls]
+        ends += [activity.end_ps for activity in self.activities if activity.lane != "host"]
+        return max(filter(None, ends), default=0) / PS_PER_US
 
     def bytes_sent(self, rank: int) -> int:
         """The payload that a rank sent, without flags."""
         return sum(transfer.payload_size for transfer in self.transfers if transfer.sender == rank)
 
-    def fifo(self, sender: int, receiver: int, channel: int = 0) -> list[FifoMoment]:
-        """The connection at the start and after each change: its counters, and what is in each slot."""
-        ends = Ends(sender, receiver, channel)
+    def fifo(
+        self, sender: int, receiver: int, channel: int = 0, *, communicator: int = 0
+    ) -> list[FifoMoment]:
+        """The connection at the start and after each change: its counters, and what is in each slot.
+
+        It is the connection of the collectives or, if they have none, that of send and recv.
+        """
+        ends = Ends(sender, receiver, channel, communicator)
         if ends not in self._connections:
-            some = ", ".join(map(str, map(tuple, sorted(self._connections)[:8]))) or "none"
+            ends = ends._replace(for_messages=True)
+        if ends not in self._connections:
+            some = ", ".join(str(used[:3]) for used in sorted(self._connections)[:8]) or "none"
             raise InvalidArgument(
                 f"Rank {sender} has no connection to rank {receiver} on channel {channel}. "
                 f"Some (sender, receiver, channel) that were used: {some}."

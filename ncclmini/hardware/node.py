@@ -1,6 +1,6 @@
 """One machine, as a graph: devices named "cpu0", "switch0", "gpu0", "nic0" and "nvswitch", and their wires."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import permutations
@@ -87,9 +87,18 @@ class Node:
         """This node with only its first `count` GPUs, and all else that it has."""
         if whole_number("gpus_per_node", count, minimum=1) > len(self.gpus):
             raise InvalidArgument(f"gpus_per_node can be at most {len(self.gpus)} here, not {count}.")
-        gone = {f"gpu{n}" for n in range(count, len(self.gpus))}
-        nvlinks = tuple(link for link in self.nvlinks if not {link.gpu, link.to} & gone)
-        return replace(self, gpus=self.gpus[:count], nvlinks=nvlinks)
+        return self.keeping(range(count))
+
+    def keeping(self, gpus: Sequence[int]) -> "Node":
+        """This node with only these GPUs, numbered afresh."""
+        names = {f"gpu{old}": f"gpu{new}" for new, old in enumerate(gpus)}
+        gone = {f"gpu{n}" for n in range(len(self.gpus))} - names.keys()
+        nvlinks = tuple(
+            replace(link, gpu=names[link.gpu], to=names.get(link.to, link.to))
+            for link in self.nvlinks
+            if not {link.gpu, link.to} & gone
+        )
+        return replace(self, gpus=tuple(self.gpus[gpu] for gpu in gpus), nvlinks=nvlinks)
 
     def with_nic_speed(self, gbps: float) -> "Node":
         """This node with other NICs in the same PCIe slots."""

@@ -24,7 +24,13 @@ _LARGEST_FLOAT = {
     "float64": (2 - 2**-52) * 2.0**1023,
 }
 OPERATORS = ("sum", "prod", "min", "max", "avg")
-COLLECTIVES = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter")
+EXCHANGES = (
+    "all_to_all",
+    "gather",
+    "scatter",
+)  # no algorithms of their own: just groups of sends and receives
+COLLECTIVES = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter", *EXCHANGES)
+MESSAGES = ("send", "recv")
 REDUCING = ("all_reduce", "reduce", "reduce_scatter")
 ROOTED = ("broadcast", "reduce")
 
@@ -81,7 +87,10 @@ class PreMulSum:
 
 @dataclass(frozen=True)
 class Call:
-    """`count` is NCCL's: for AllGather and ReduceScatter it is the length of one rank's block."""
+    """`count` is NCCL's: where a buffer has a block for each rank, it is the length of one block.
+
+    As in NCCL, a send or a receive keeps its peer in `root`.
+    """
 
     collective: str
     count: int
@@ -99,16 +108,18 @@ class Call:
             )
         if not isinstance(op, PreMulSum) and str(op).lower() not in OPERATORS:
             raise InvalidArgument(unknown_name("operator", op, OPERATORS))
-        root = whole_number("root", root)
+        role = "peer" if collective in MESSAGES else "root"
+        root = whole_number(role, root)
         if root >= ranks:
-            raise InvalidArgument(f"root={root} is out of range. Pick a rank from 0 to {ranks - 1}.")
+            raise InvalidArgument(f"{role}={root} is out of range. Pick a rank from 0 to {ranks - 1}.")
         kept_op = None
         if collective in REDUCING:
             # The scalar is left out, so that ranks with different scalars still make the same call.
             kept_op = "premulsum" if isinstance(op, PreMulSum) else str(op).lower()
             if count:  # without elements there is nothing to scale
                 _check_scaling(op, kept_op, dtype, ranks)
-        return cls(collective, count, dtype, ranks, kept_op, root if collective in ROOTED else None)
+        addressed = collective in (*ROOTED, "gather", "scatter", *MESSAGES)
+        return cls(collective, count, dtype, ranks, kept_op, root if addressed else None)
 
     @classmethod
     def of_size(
@@ -120,7 +131,7 @@ class Call:
 
     @property
     def nccl_name(self) -> str:
-        return self.collective.title().replace("_", "")
+        return self.collective.title().replace("_To", "to").replace("_", "")
 
     @property
     def element_size(self) -> int:
@@ -133,11 +144,11 @@ class Call:
 
     @property
     def input_blocks(self) -> int:
-        return self.ranks if self.collective == "reduce_scatter" else 1
+        return self.ranks if self.collective in ("reduce_scatter", "all_to_all", "scatter") else 1
 
     @property
     def output_blocks(self) -> int:
-        return self.ranks if self.collective == "all_gather" else 1
+        return self.ranks if self.collective in ("all_gather", "all_to_all", "gather") else 1
 
     @property
     def blocks(self) -> int:
@@ -149,15 +160,14 @@ class Call:
         return self.elements * self.element_size * self.blocks
 
     def has_input(self, rank: int) -> bool:
-        return self.collective != "broadcast" or rank == self.root
+        return rank == self.root if self.collective in ("broadcast", "scatter") else self.collective != "recv"
 
     def has_output(self, rank: int) -> bool:
-        return self.collective != "reduce" or rank == self.root
+        return rank == self.root if self.collective in ("reduce", "gather") else self.collective != "send"
 
     def __str__(self) -> str:
-        details = "".join(
-            f", {name}={value}" for name, value in (("op", self.op), ("root", self.root)) if value is not None
-        )
+        named = {"op": self.op, "peer" if self.collective in MESSAGES else "root": self.root}
+        details = "".join(f", {name}={value}" for name, value in named.items() if value is not None)
         return f"{self.collective}({self.count:,} × {self.dtype}{details})"
 
 

@@ -3,6 +3,7 @@
 The search finds routes through one node. Here they are stitched across all nodes (src/graph/connect.cc in NCCL).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -43,27 +44,35 @@ def ring_route(graph: Graph, lane: Lane, node: int) -> Route:
     return graph.routes[lane.route ^ swapped]
 
 
-def build_channel(ring_graph: Graph, tree_graph: Graph, lane: Lane, nodes: int) -> Channel:
-    per_node = len(ring_graph.routes[0].gpus)
-    ring = [node * per_node + gpu for node in range(nodes) for gpu in ring_route(ring_graph, lane, node).gpus]
+def build_channel(
+    ring_graph: Graph, tree_graph: Graph, lane: Lane, seats: Sequence[Sequence[int]]
+) -> Channel:
+    """`seats` has each node's ranks, in the order of its GPUs."""
+    ring = [
+        rank for node, ranks in enumerate(seats) for rank in _along(ring_route(ring_graph, lane, node), ranks)
+    ]
     start = ring.index(0)
     parent = [-1] * len(ring)
     children: list[list[int]] = [[] for _ in ring]
-    for upper, lower in _tree_edges(tree_graph, lane, nodes):
+    for upper, lower in _tree_edges(tree_graph, lane, seats):
         parent[lower] = upper
         children[upper].append(lower)
-    return Channel(ring[start:] + ring[:start], parent, children, per_node)
+    return Channel(ring[start:] + ring[:start], parent, children, max(map(len, seats)))
 
 
-def _tree_edges(graph: Graph, lane: Lane, nodes: int) -> list[tuple[int, int]]:
+def _along(route: Route, ranks: Sequence[int]) -> list[int]:
+    """A node's ranks in the order of a route. A node that has lost GPUs skips their places."""
+    return [ranks[gpu] for gpu in route.gpus if gpu < len(ranks)]
+
+
+def _tree_edges(graph: Graph, lane: Lane, seats: Sequence[Sequence[int]]) -> list[tuple[int, int]]:
     """Inside a node the GPUs form a chain. Its first GPU leads up, and its first two lead down to other nodes."""
-    gpus = graph.routes[lane.route].gpus
+    chains = [_along(graph.routes[lane.route], ranks) for ranks in seats]
     edges: list[tuple[int, int]] = []
-    for node in range(nodes):
-        chain = [node * len(gpus) + gpu for gpu in gpus]
+    for node, chain in enumerate(chains):
         edges += pairwise(chain)
         exits = (chain[0 if graph.pattern == PLAIN_TREE or len(chain) == 1 else 1], chain[0])
-        for exit_gpu, child in zip(exits, TREES[lane.tree](node, nodes).children, strict=True):
+        for exit_gpu, child in zip(exits, TREES[lane.tree](node, len(chains)).children, strict=True):
             if child is not None:
-                edges.append((exit_gpu, child * len(gpus) + gpus[0]))
+                edges.append((exit_gpu, chains[child][0]))
     return edges

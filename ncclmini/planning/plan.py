@@ -10,6 +10,7 @@ from ncclmini.planning.tuner import Candidate
 from ncclmini.units import format_size
 
 COPY = "Copy"  # what a lone rank does in place of an algorithm
+SEND_RECV = "SendRecv"  # messages between two ranks, which the tuner has no say in
 CUSTOM = "Custom"  # an algorithm that the user passed as a function
 
 
@@ -53,6 +54,8 @@ class Plan:
 
     def loops(self, part: Part) -> list[range]:
         """The elements of each pass of the algorithm."""
+        if self.algorithm == SEND_RECV and not part.count:
+            return [range(0)]  # an empty piece of a message still takes its turn in the FIFO
         length = part.chunk_count * self.chunks_per_loop
         stop = self.call.elements if part.stride else part.start + part.count
         return [

@@ -85,7 +85,8 @@ class Topology:
         if self.nodes > 1:
             usual = 2 if self.cluster.ranks <= 2 * pool else 1
             needed = min(self._nics_to_match_cpu_link(gpu) for gpu in self.access.gpus)
-            wanted.append(max(usual, needed))
+            asked = self.settings.integer("NCCL_NCHANNELS_PER_NET_PEER", 0)
+            wanted.append(asked if asked > 0 else max(usual, needed))
         return min(wanted, default=pool)
 
     def _nics_to_match_cpu_link(self, gpu: int) -> int:

@@ -9,6 +9,7 @@ from ncclmini.planning.costs import CostModel
 from ncclmini.planning.eligibility import against_algorithm, against_by_user, against_ll128, pairings
 from ncclmini.planning.topology import Topology
 from ncclmini.settings import Settings
+from ncclmini.units import ceil_div
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,9 @@ class Candidate:
 
 
 def candidates_for(
-    call: Call, topology: Topology | None, settings: Settings, channels: int
+    call: Call, topology: Topology | None, settings: Settings, channels: int, in_a_row: int = 1
 ) -> list[Candidate]:
+    """`in_a_row` is how many calls of a group each channel must run. Ring pays its latency for every one."""
     candidates = []
     for algorithm, protocol in pairings(call.collective):
         reason = against_by_user(call, algorithm, protocol, settings)
@@ -40,7 +42,8 @@ def candidates_for(
             continue
         model = CostModel(topology, settings, call.collective, algorithm)
         latency, bandwidth = model.latency_us(protocol), model.bandwidth(protocol)
-        time = _estimate(call, algorithm, protocol, latency, bandwidth, topology, channels)
+        repeats = in_a_row if algorithm == "Ring" else ceil_div(in_a_row, 10)
+        time = _estimate(call, algorithm, protocol, latency * repeats, bandwidth, topology, channels)
         candidates.append(Candidate(algorithm, protocol, "", latency, bandwidth, time))
     return candidates
 

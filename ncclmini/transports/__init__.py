@@ -7,8 +7,7 @@ from ncclmini.transports.wired import wired_route
 
 
 def route_between(planner: Planner, sender: int, receiver: int, channel: int, algorithm: str) -> Route:
+    ends = planner.gpus[sender], planner.gpus[receiver]
     if planner.cluster.network:
-        return ideal_route(planner.cluster.network, sender, receiver)
-    return wired_route(
-        planner.cluster, planner.transport(sender, receiver, channel, algorithm), sender, receiver
-    )
+        return ideal_route(planner.cluster.network, *ends)
+    return wired_route(planner.cluster, planner.transport(sender, receiver, channel, algorithm), *ends)

@@ -21,9 +21,9 @@ class Route:
     stages: tuple[Stage, ...]
     fence_us: float = 0.0  # how long after the data a new tail arrives
     credit_us: float = 0.0  # how long a new head takes to reach the sender
-    overheads: bool = (
-        True  # False: only payload takes up bandwidth, and a chunk's slices count as one message
-    )
+    overheads: bool = True  # False: only payload takes bandwidth, and a chunk's slices are one message
+    transport: str = "ideal"  # as in NCCL's log
+    slowdown: float = 1.0  # a fault: its bytes take so many times as long
 
     @property
     def atomic_bytes(self) -> int:

@@ -24,7 +24,7 @@ def wired_route(cluster: Cluster, transport: Transport, sender: int, receiver: i
     flight_us, fenced_us = (getattr(LATENCIES["Ring", protocol], medium) for protocol in ("LL", "Simple"))
     first, *others = dict.fromkeys(links)
     stage = Stage(transport.kind, (replace(first, latency_us=flight_us), *others))
-    return Route((stage,), fenced_us - flight_us, flight_us)
+    return Route((stage,), fenced_us - flight_us, flight_us, transport=transport.name)
 
 
 def _links(path: Path, node: int) -> list[Link]:

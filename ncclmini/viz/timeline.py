@@ -35,7 +35,7 @@ class _Bar:
 
 def timeline(trace: Trace, title: str = "Who sends when", until_us: float | None = None) -> Picture:
     """`until_us` fixes the end of the time axis, so that two timelines can be compared."""
-    ranks = sorted({call.rank for call in trace.calls})
+    ranks = sorted({call.gpu for call in trace.calls})
     shown = ranks[:_MOST_ROWS]
     sent = _messages(trace)
     last_arrival_us = max((transfer.arrival_ps for transfer in trace.transfers), default=0) / PS_PER_US

@@ -50,7 +50,8 @@ def test_two_mismatched_calls_meet_in_one_fifo():
         await comm.synchronize()
         return result.tolist()
 
-    assert nm.Simulation(nm.Cluster.ideal(2)).launch(program) == [[51, 62], [3, 4, 50, 60]]
+    with pytest.warns(nm.NcclWarning, match="rank 0 called reduce_scatter and rank 1 called all_gather"):
+        assert nm.Simulation(nm.Cluster.ideal(2)).launch(program) == [[51, 62], [3, 4, 50, 60]]
 
 
 def test_a_rank_that_never_calls_hangs_the_others():
@@ -60,8 +61,8 @@ def test_a_rank_that_never_calls_hangs_the_others():
         await comm.synchronize()
 
     with pytest.raises(nm.Hang) as caught:
-        nm.Simulation(nm.Cluster.ideal(3)).launch(program)
-    assert caught.value.waiting == {0: [1], 2: [1]}  # rank 0 for room, rank 2 for data
+        nm.Simulation(nm.Cluster.ideal(3), connected=True).launch(program)
+    assert caught.value.waiting == {0: [1, 2], 2: [1]}  # rank 0 lacks room as well as data
 
 
 def test_every_launch_starts_afresh_and_works_inside_an_event_loop():

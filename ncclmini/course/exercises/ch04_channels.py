@@ -16,7 +16,8 @@ _PLANNER = [api, channels, lanes, threads, trees]
 
 def _ring(route: list[int], nodes: int) -> list[int]:
     graph = Graph(PLAIN_TREE, (Route(tuple(route)),), 1, 1, "NVL", "PIX", True)
-    return channels.build_channel(graph, graph, channels.Lane(0, 0), nodes).ring
+    seats = [range(node * len(route), (node + 1) * len(route)) for node in range(nodes)]
+    return channels.build_channel(graph, graph, channels.Lane(0, 0), seats).ring
 
 
 def _unrotated(route: list[int], nodes: int) -> list[int]:

@@ -1,0 +1,100 @@
+"""The wait graph: what each rank is stuck in, and whom it waits for."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ncclmini.engine.gpu import GpuTask, Launch
+from ncclmini.engine.ledger import named
+from ncclmini.engine.site import Site
+from ncclmini.engine.tasks import Meeting, Task
+
+
+class Stuck(NamedTuple):
+    """One thing that a rank is stuck in. `kind` says what it lacks.
+
+    That is "data" or "room" in a FIFO, "peers" to set something up with, the "gpu" itself, or a "thread" that
+    another rank's call holds up.
+    """
+
+    rank: int
+    kind: str
+    call: str
+    peers: tuple[int, ...]
+    detail: str
+    site: Site | None
+    communicator: int = 0
+
+    def __str__(self) -> str:
+        return f"rank {self.rank}, in {self.call}, {self.detail}"
+
+
+def stuck_in(tasks: Iterable[Task]) -> list[Stuck]:
+    found: dict[Stuck, None] = {}
+    tasks = [task for task in tasks if not task.cancelled]
+    for task in tasks:
+        found |= dict.fromkeys(_what_holds(task) if task.ready else ())
+    active = {task.gpu for task in tasks if task.ready}
+    for task in tasks:
+        if task.gpu not in active and task.name and (holders := _holders(task)):
+            active.add(task.gpu)
+            detail = (
+                f"has not been reached, because the same thread is blocked in the call for {named(holders)}"
+            )
+            found[Stuck(task.gpu, "thread", task.name, holders, detail, task.site)] = None
+    return sorted(found, key=lambda stuck: stuck.rank)
+
+
+def _what_holds(task: Task) -> Iterator[Stuck]:
+    if isinstance(task, Meeting) and (absent := tuple(task.venue.absent)):
+        yield Stuck(
+            task.gpu, "peers", task.name, absent, f"is blocked until {named(absent)} can join in", task.site
+        )
+    elif isinstance(task, GpuTask) and not task.running:
+        detail = (
+            f"waits for room on the GPU, which is running {', '.join(rival.name for rival in task.rivals)}"
+        )
+        yield Stuck(task.gpu, "gpu", task.name, (), detail, task.site)
+    elif isinstance(task, Launch):
+        yield from _kernels_waits(task)
+
+
+def _kernels_waits(launch: Launch) -> Iterator[Stuck]:
+    """One line for each call and set of peers. Other channels and teams that wait for the same add nothing."""
+    seen = set()
+    for kernel in launch.kernels:
+        record = kernel.record
+        for wait in kernel.waits.values():
+            data_from, room_to = kernel.needs(wait)
+            if (key := (record.number, data_from, room_to)) in seen:
+                continue
+            seen.add(key)
+            needs = [f"data from {named(data_from)}"] if data_from else []
+            needs += [f"room in its FIFO to {named(room_to)}"] if room_to else []
+            primitive = wait.team.steps[wait.number].primitive
+            place = f"step {wait.number} ({primitive}) of channel {wait.team.channel}"
+            detail = f"at {place}, waits for {' and '.join(needs)}"
+            peers = tuple(sorted({*data_from, *room_to}))
+            kind = "data" if data_from else "room"
+            yield Stuck(launch.gpu, kind, record.name, peers, detail, record.site, record.communicator)
+
+
+def _holders(task: Task) -> tuple[int, ...]:
+    """The GPUs of the tasks at the front of the queues that this one stands in."""
+    queue, seen = [task], {task}
+    for current in queue:
+        ahead = [other for other in current.behind if other not in seen]
+        seen.update(ahead)
+        queue += ahead
+    return tuple(sorted({other.gpu for other in queue if other.ready and isinstance(other, Meeting)}))
+
+
+def find_cycle(waiting: dict[int, list[int]]) -> list[int]:
+    """Ranks that wait for one another in a circle, if there are any."""
+    core = dict(waiting)
+    while loose := [rank for rank, peers in core.items() if not any(peer in core for peer in peers)]:
+        for rank in loose:
+            del core[rank]
+    walk = [min(core)] if core else []
+    while walk and (following := next(peer for peer in core[walk[-1]] if peer in core)) not in walk:
+        walk.append(following)
+    return walk[walk.index(following) :] if walk else []

@@ -1,0 +1,124 @@
+"""Plans for send and recv: rounds, channels, protocol, pieces and chunks (`addP2pToPlan` in NCCL's src/enqueue.cc)."""
+
+from dataclasses import replace
+from functools import cached_property
+from math import gcd
+
+from ncclmini.errors import InvalidUsage
+from ncclmini.planning.call import Call
+from ncclmini.planning.chunks import Slotting, slot_size
+from ncclmini.planning.layout import plan_copy
+from ncclmini.planning.plan import SEND_RECV, Part, Plan
+from ncclmini.planning.planner import Planner
+from ncclmini.planning.threads import FULL_BLOCK
+from ncclmini.settings import MAX_CHANNELS
+from ncclmini.units import KiB, ceil_div, round_up
+
+
+class MessagePlanner:
+    """Each end plans a message from its own size. The two agree only if their sizes do."""
+
+    def __init__(self, planner: Planner) -> None:
+        self._planner, self._settings = planner, planner.settings
+        settings, topology = planner.settings, planner.topology
+        pool = min(len(planner.lanes), settings.integer("NCCL_MAX_P2P_NCHANNELS", MAX_CHANNELS))
+        pool = min(max(pool, settings.integer("NCCL_MIN_P2P_NCHANNELS", 1), 1), MAX_CHANNELS)
+        self.channels = _power_of_two(pool)
+        self.channels_per_peer = _power_of_two(
+            min(pool, topology.p2p_channels_wanted(pool) if topology else pool)
+        )
+        self.slot_sizes = {"Simple": self._simple_step(), "LL": slot_size("LL", settings)}
+
+    def round_of(self, sender: int, receiver: int) -> int:
+        """Messages go in rounds, in each of which every rank sends to one rank and receives from one."""
+        size, places, offsets = self._rounds
+        (team, member), (other_team, other_member) = places[sender], places[receiver]
+        return offsets[(other_team - team) % len(offsets)] * size + (other_member - member) % size
+
+    def plan(self, call: Call, sender: int, receiver: int) -> Plan:
+        planner, number = self._planner, self.round_of(sender, receiver)
+        by_network = (
+            bool(planner.topology) and planner.transport(sender, receiver, 0, SEND_RECV).kind == "NET"
+        )
+        spread = number if planner.nodes == 1 else number // self._rounds[0]
+        base = int(f"{spread:07b}"[::-1][: self.channels.bit_length() - 1] or "0", 2)
+        return self._plan(call, by_network, base)
+
+    def plan_exchange(self, call: Call) -> Plan:
+        """AlltoAll, Gather and Scatter have a plan for each message. This is that of the farthest."""
+        if call.ranks == 1 or not call.count:
+            return plan_copy(call)
+        by_network = bool(self._planner.topology) and self._planner.nodes > 1
+        note = (
+            f"{call.nccl_name} is a group of sends and receives, so the tuner and NCCL_PROTO have no say. "
+            "The protocol and the channels are those of one block's message to the farthest rank."
+        )
+        return replace(self._plan(call, by_network, 0), notes=(note,))
+
+    def _plan(self, call: Call, by_network: bool, base: int) -> Plan:
+        size = call.elements
+        slotting = self._slotting(size, by_network)
+        chunk, pieces = self._chunk(size, slotting, by_network), self._pieces(size, slotting.slot_size)
+        length = round_up(ceil_div(size, pieces), 4 * KiB)
+        edges = [min(piece * length, size) for piece in range(pieces + 1)]
+        parts = tuple(
+            Part((base + piece) % self.channels, edges[piece], edges[piece + 1] - edges[piece], chunk)
+            for piece in range(pieces)
+        )
+        return Plan(call, SEND_RECV, slotting, FULL_BLOCK, pieces, parts)
+
+    def _slotting(self, size: int, by_network: bool) -> Slotting:
+        has_ll = not by_network or self._settings.integer("NCCL_ALLOC_P2P_NET_LL_BUFFERS", 0)
+        small = size <= self.channels_per_peer * self._settings.integer("NCCL_P2P_LL_THRESHOLD", 16 * KiB)
+        protocol = "LL" if self._planner.topology and has_ll and small else "Simple"
+        slotting = Slotting(protocol, self.slot_sizes[protocol])
+        if slotting.largest_chunk <= 0:
+            raise InvalidUsage(
+                "A slot is too small for a message. Raise the _BUFFSIZE or _CHUNKSIZE that you set."
+            )
+        return slotting
+
+    def _chunk(self, size: int, slotting: Slotting, by_network: bool) -> int:
+        chunk = step = slotting.slot_size
+        if by_network and size < 8 * step:  # smaller chunks get the network going sooner
+            chunk //= 4 if slotting.protocol == "Simple" and size < step else 2
+        chunk = self._settings.integer("NCCL_CHUNK_SIZE", 0) or chunk
+        payload = max(1, min(chunk // 2 if slotting.protocol == "LL" else chunk, slotting.largest_chunk))
+        dropped = max(payload.bit_length() - 4, 0)  # the kernel is told only the four leading bits
+        return payload >> dropped << dropped
+
+    def _pieces(self, size: int, step: int) -> int:
+        fair_share = self.channels_per_peer
+        while fair_share > 1 and fair_share * len(self._planner.gpus) > self.channels:
+            fair_share //= 2
+        shortest, longest = (step // 2, step) if self._planner.nodes > 1 else (step // 8, 32 * step)
+        pieces = max(1, min(fair_share, ceil_div(size, shortest)))
+        while ceil_div(size, pieces) > longest and 2 * pieces <= self.channels_per_peer:
+            pieces *= 2
+        return pieces
+
+    def _simple_step(self) -> int:
+        planner, slot = self._planner, slot_size("Simple", self._settings)
+        if planner.topology is None:
+            return slot
+        if planner.nodes > 1:
+            return min(slot, self._settings.integer("NCCL_P2P_NET_CHUNKSIZE", 128 * KiB))
+        if all(path.type in ("LOC", "NVL", "NVB") for path in planner.topology.access.gpu_to_gpu.values()):
+            return min(slot, self._settings.integer("NCCL_P2P_NVL_CHUNKSIZE", 512 * KiB))
+        return min(slot, self._settings.integer("NCCL_P2P_PCI_CHUNKSIZE", 128 * KiB))
+
+    @cached_property
+    def _rounds(self) -> tuple[int, dict[int, tuple[int, int]], dict[int, int]]:
+        """The size of a team of ranks, each rank's team and place in it, and the turn of each offset between teams."""
+        seats = self._planner.seats
+        size = len(seats[0]) if len(seats) == 1 else gcd(8, *map(len, seats))
+        ranks = [rank for node in seats for rank in sorted(node)]
+        teams = len(ranks) // size
+        span = _power_of_two(teams)
+        offsets = [offset for i in range(span) if (offset := i * (i + 1) // 2 % span) < teams]
+        places = {rank: divmod(index, size) for index, rank in enumerate(ranks)}
+        return size, places, {offset: turn for turn, offset in enumerate(offsets)}
+
+
+def _power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()

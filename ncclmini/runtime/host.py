@@ -1,0 +1,132 @@
+"""A host thread: it gathers calls into groups, sets connections up, and launches kernels.
+
+A program's calls return at once, so Python runs ahead of the virtual clock. What would block a real thread
+becomes a task, and everything that the thread does later comes after it.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+
+from ncclmini.engine.gpu import Launch
+from ncclmini.engine.site import Site, caller
+from ncclmini.engine.tasks import Meeting, Pause, Task
+from ncclmini.errors import InvalidUsage
+from ncclmini.runtime.clique import Member
+from ncclmini.runtime.orders import Lane, Order
+from ncclmini.runtime.watch import Watch, overlaps
+from ncclmini.runtime.work import Work
+from ncclmini.runtime.world import World
+
+
+class Host:
+    """Drives one GPU, or all of a node's."""
+
+    def __init__(self, world: World, gpus: Sequence[int]) -> None:
+        self.world, self.gpus = world, gpus
+        self.last: Task | None = None
+        self.lanes = {gpu: [Lane(gpu, "stream 0")] for gpu in gpus}
+        self.members: list[Member] = []
+        self.watch = Watch(world.findings)
+        self.unawaited: dict[object, tuple[str, Site | None]] = {}
+        self.groups: list[Site | None] = []  # where each open group was started
+        self._orders: list[Order] = []
+        self._meetings: list[Callable[[], Meeting]] = []
+
+    def start_group(self) -> None:
+        self.groups.append(caller())
+
+    def end_group(self, *, discard: bool = False) -> None:
+        """Only the end of the outermost group issues anything. If one call is refused, none is made."""
+        if not self.groups:
+            raise InvalidUsage(
+                "There is no group to end. Call group_start() first, or use `with comm.group():`."
+            )
+        self.groups.pop()
+        if self.groups and not discard:
+            return
+        orders, meetings, self._orders, self._meetings = self._orders, self._meetings, [], []
+        if not discard:
+            self._issue(orders, meetings)
+
+    def order(self, order: Order) -> None:
+        """A call outside any group is a group of its own."""
+        earlier = order.member.clique.ledger.entries.get(order.member.rank, [])
+        pending = next((other for other in reversed(self._orders) if other.member is order.member), None)
+        order.number = (pending.number if pending else len(earlier)) + 1
+        self.watch.note(order)
+        self._orders.append(order)
+        self._issue_unless_grouped()
+
+    def meet(self, make_meeting: Callable[[], Meeting]) -> None:
+        """Block on a meeting. Those of one group are attended at the same time."""
+        self._meetings.append(make_meeting)
+        self._issue_unless_grouped()
+
+    def pause(self, gpu: int, duration: int, name: str, site: Site | None, locked: int = 0) -> Task:
+        pause = Pause(self.world.engine, gpu, [self.last], name, "host", site)
+        pause.duration, pause.locked = duration, locked
+        pause.node = gpu // self.world.planner.cluster.gpus_per_node
+        self.last = pause
+        return pause
+
+    def wait_for(self, task: Task | None) -> None:
+        self.last = Task(self.world.engine, self.gpus[0], [self.last, task])
+
+    def launch_cost(self, gpu: int, site: Site | None) -> Task | None:
+        """Pay for a launch, and return what the kernel must come after."""
+        costs = self.world.costs
+        return self.pause(gpu, costs.launch, "launch", site, costs.locked) if costs.launch else self.last
+
+    def _issue_unless_grouped(self) -> None:
+        self.groups.append(None)
+        self.end_group()
+
+    def _issue(self, orders: list[Order], makers: list[Callable[[], Meeting]]) -> None:
+        by_member: dict[Member, list[Order]] = {}
+        for order in orders:
+            by_member.setdefault(order.member, []).append(order)
+        works = [Work(member, its_orders) for member, its_orders in by_member.items()]
+        self.world.findings += overlaps(orders)
+        meetings = [make() for make in makers] + [
+            meeting for work in works for meeting in self._connect(work)
+        ]
+        if meetings:
+            self.last = Task(self.world.engine, meetings[0].gpu, meetings)
+        for work in works:
+            self._launch(work)
+
+    def _connect(self, work: Work) -> list[Meeting]:
+        """A connection is set up at its first use, and both ends' hosts must take part."""
+        member, world, meetings = work.member, self.world, []
+        at_first_use = world.planner.settings.integer("NCCL_RUNTIME_CONNECT", 1)
+        for key, (ranks, order) in work.connections.items():
+            if world.connected or key in member.connected or not (at_first_use or isinstance(key, tuple)):
+                continue
+            member.connected.add(key)
+            name = f"{order.name}, setting up {_connections_of(key)}"
+            meeting = Meeting(world.engine, member.gpu, [self.last], name, "host", order.site)
+            gpus = [member.clique.planner.gpus[rank] for rank in ranks]
+            meeting.venue = world.venue((member.clique, key), gpus)
+            member.own(meeting)
+            meetings.append(meeting)
+        return meetings
+
+    def _launch(self, work: Work) -> None:
+        member, first = work.member, work.orders[0]
+        lanes = list(dict.fromkeys(order.lane for order in work.orders))
+        paid = self.launch_cost(member.gpu, first.site) if work.blocks else self.last
+        name = first.name + (f" and {len(work.orders) - 1} more in its group" if len(work.orders) > 1 else "")
+        after = [paid, member.last, *(lane.last for lane in lanes)]
+        launch = Launch(self.world.engine, member.gpu, after, name, lanes[0].name, first.site)
+        launch.kernels, launch.blocks = work.kernels, work.blocks
+        member.last = launch
+        member.own(launch)
+        for lane in lanes:
+            lane.last = launch
+        self.watch.add(launch, work.orders)
+        member.clique.ledger.entries.setdefault(member.rank, []).extend(
+            order.entry() for order in work.orders
+        )
+
+
+def _connections_of(key: Hashable) -> str:
+    return "its connection" if isinstance(key, tuple) else f"the connections of {key}"

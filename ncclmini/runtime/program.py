@@ -1,0 +1,118 @@
+"""Drives a user's `async` program by hand, from one `await` to the next, on the virtual clock."""
+
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ncclmini.engine.gpu import Launch
+from ncclmini.engine.hang import DIED, RETURNED, explain
+from ncclmini.engine.ledger import Finding, named
+from ncclmini.engine.tasks import Task
+from ncclmini.errors import InvalidUsage, Timeout
+from ncclmini.runtime.host import Host
+from ncclmini.runtime.request import Request
+from ncclmini.units import format_time, to_ps
+
+
+class Program:
+    def __init__(self, host: Host, coroutine: Coroutine[Any, Any, Any]) -> None:
+        self.result: Any = None
+        self._host, self._world, self._coroutine = host, host.world, coroutine
+        self._who = named(host.gpus)
+        self._float_errors: Any = np.geterr()  # the engine hides overflows, but not from the user's own code
+        self._wait: Task | None = None
+        self._over = False
+
+    def resume(self, error: Exception | None = None) -> None:
+        if self._over:
+            return
+        self._wait = None
+        try:
+            with self._host.watch.user_code("the program"), np.errstate(**self._float_errors):
+                request = self._advance(error)
+        except Exception as raised:
+            raised.add_note(f"Raised by the program of {self._who}.{self._advice(raised)}")
+            raise
+        if self._over:
+            self._check_ending()
+        elif isinstance(request, Request) and request.host is self._host:
+            self._wait_for(request)
+        else:
+            raise InvalidUsage(
+                f"The program of {self._who} awaited something outside the simulation, such as asyncio.sleep(). "
+                "It runs on the virtual clock, and can await only what its own communicators and streams return."
+            )
+
+    def die(self) -> None:
+        """The process is gone, and its kernels with it."""
+        self.close()
+        self._world.fates |= dict.fromkeys(self._host.gpus, DIED)
+        for task in [task for task in self._world.engine.unfinished if task.gpu in self._host.gpus]:
+            task.cancel()
+        for member in self._host.members:
+            member.clique.notice_death(member.gpu)
+
+    def close(self) -> None:
+        self._over = True
+        with suppress(Exception):  # the program's own clean-up, which can no longer await or call NCCL
+            self._coroutine.close()
+
+    def _advance(self, error: Exception | None) -> object:
+        try:
+            return self._coroutine.throw(error) if error else self._coroutine.send(None)
+        except StopIteration as finished:
+            self.result, self._over = finished.value, True
+            return None
+
+    def _wait_for(self, request: Request[Any]) -> None:
+        host, clock = self._host, self._world.engine.clock
+        wait = self._wait = Task(self._world.engine, host.gpus[0], [host.last, *request.tasks])
+        wait.when_done(lambda _: self.resume() if self._wait is wait else None)
+        if request.timeout_us is not None:
+            # A picosecond more, so that work which ends at the very deadline has not timed out.
+            clock.after(to_ps(request.timeout_us) + 1, self._time_out, wait, request)
+
+    def _time_out(self, wait: Task, request: Request[Any]) -> None:
+        if self._wait is wait and not self._over:
+            world = self._world
+            headline = (
+                f"{request.name} of {self._who} timed out after {format_time(request.timeout_us or 0)}."
+            )
+            self.resume(explain(Timeout, headline, world.engine, world.ledgers, world.fates))
+
+    def _check_ending(self) -> None:
+        host = self._host
+        self._world.fates |= dict.fromkeys(host.gpus, RETURNED)
+        if forgotten := self._forgotten_await():
+            raise InvalidUsage(forgotten)
+        if host.groups:
+            raise InvalidUsage(
+                f"The program of {self._who} returned inside a group, so its calls were never made. "
+                f"Call group_end().\n    {host.groups[0]}"
+            )
+        tasks = (task for member in host.members for task in member.tasks)
+        for task in [
+            task for task in tasks if isinstance(task, Launch) and task.blocks and not task.cancelled
+        ][:1]:
+            text = (
+                f"Rank {task.gpu} returned without synchronising, while {task.name}, was unfinished. "
+                "A real process would read stale data, or exit under its peers. Add `await comm.synchronize()`."
+            )
+            self._world.findings.append(
+                Finding(text, (task.gpu,), task.kernels[0].record.number, task.site, "return")
+            )
+
+    def _forgotten_await(self) -> str:
+        for name, site in self._host.unawaited.values():
+            return (
+                f"The program of {self._who} called {name} without `await`, so it did not wait.\n    {site}"
+            )
+        return ""
+
+    def _advice(self, error: Exception) -> str:
+        if isinstance(error, TypeError) and "NoneType" in str(error) and "await" in str(error):
+            return " A call such as comm.all_reduce() only enqueues: leave out `await`, and await comm.synchronize()."
+        forgotten = self._forgotten_await()
+        return f" {forgotten}" if forgotten else ""

@@ -1,0 +1,50 @@
+"""What a program awaits."""
+
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, Generic, NoReturn, TypeVar
+
+from ncclmini.engine.site import caller
+from ncclmini.engine.tasks import Task
+from ncclmini.errors import InvalidUsage
+from ncclmini.runtime.host import Host
+from ncclmini.units import quantity
+
+Result = TypeVar("Result")
+
+
+class Request(Generic[Result]):
+    """Awaiting this waits until the host has caught up with its program, and the `tasks` are done."""
+
+    def __init__(
+        self,
+        host: Host,
+        name: str,
+        tasks: Iterable[Task | None],
+        result: Callable[[], Result],
+        timeout_us: float | None = None,
+    ) -> None:
+        self.host, self.name, self.tasks, self.result = host, name, tasks, result
+        self.timeout_us = None if timeout_us is None else quantity("timeout_us", timeout_us)
+        host.unawaited[self] = name, caller()
+
+    def __await__(self) -> Generator["Request[Result]", None, Result]:
+        self.host.unawaited.pop(self, None)
+        if self.host.groups:
+            raise InvalidUsage(
+                f"{self.name} is awaited inside a group, whose calls start only when it ends. Await it afterwards."
+            )
+        yield self
+        return self.result()
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("_"):
+            raise AttributeError(attribute)
+        self._forgotten()
+
+    def __iter__(self) -> NoReturn:
+        self._forgotten()
+
+    def _forgotten(self) -> NoReturn:
+        raise InvalidUsage(
+            f"The result of {self.name} is used before it exists. Write `await` before the call."
+        )

@@ -1,0 +1,55 @@
+"""A stream is a GPU's to-do list: its kernels run one after another, while the host goes on."""
+
+from collections.abc import Callable
+from functools import partial
+
+from ncclmini.engine.gpu import Compute
+from ncclmini.engine.site import caller
+from ncclmini.engine.tasks import Task
+from ncclmini.errors import InvalidArgument
+from ncclmini.runtime.host import Host
+from ncclmini.runtime.orders import Lane
+from ncclmini.runtime.request import Request
+from ncclmini.units import quantity, to_ps
+
+
+class Stream:
+    """Get one from `comm.stream` or `comm.new_stream()`. Different streams run side by side."""
+
+    def __init__(self, host: Host, lane: Lane) -> None:
+        self._host, self._lane = host, lane
+
+    def compute(
+        self, time_us: float, effect: Callable[[], object] | None = None, *, name: str = "compute"
+    ) -> None:
+        """Enqueue a kernel of your own that takes `time_us`. When it ends, `effect()` changes your buffers."""
+        duration = to_ps(quantity("time_us", time_us))
+        if effect is not None and not callable(effect):
+            raise InvalidArgument(
+                f"effect must be a function, not yet called, such as a lambda. Got {effect!r}."
+            )
+        host, lane, site = self._host, self._lane, caller()
+        after = [host.launch_cost(lane.gpu, site), lane.last]
+        task = lane.last = Compute(host.world.engine, lane.gpu, after, str(name), lane.name, site)
+        task.duration, task.effect = duration, effect and partial(self._apply, effect, str(name))
+
+    def wait_for(self, other: "Stream") -> None:
+        """Hold back this stream's later work until what is in `other` by now is done. The host does not wait."""
+        if not isinstance(other, Stream) or other._host is not self._host:
+            raise InvalidArgument(f"wait_for takes another stream of the same program, not {other!r}.")
+        self._lane.last = Task(self._host.world.engine, self._lane.gpu, [self._lane.last, other._lane.last])
+
+    def synchronize(self, timeout_us: float | None = None) -> Request[None]:
+        """Await this to wait until everything in this stream is done."""
+        return Request(self._host, "stream.synchronize()", [self._lane.last], lambda: None, timeout_us)
+
+    def _apply(self, effect: Callable[[], object], name: str) -> None:
+        try:
+            with self._host.watch.user_code(f"the kernel {name!r}, in another stream,", only_running=True):
+                effect()
+        except Exception as error:
+            error.add_note(f"Raised by the kernel {name!r} of rank {self._lane.gpu}.")
+            raise
+
+    def __repr__(self) -> str:
+        return f"<{self._lane.name} of GPU {self._lane.gpu}>"
