@@ -1,6 +1,7 @@
 """Explains why nothing can move: the root cause first, and then where each rank is stuck."""
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import TypeVar
 
 from ncclmini.engine.engine import Engine
@@ -26,9 +27,11 @@ def explain(
     causes = _causes(stuck, waiting, ledgers, fates)
     lines = [headline]
     for cause in causes[:3]:
-        lines += [f"Cause: {cause.text}", *([f"    {cause.site}"] if cause.site else [])]
-    for item in stuck[:_SHOWN]:
-        lines += [f"  {item}", *([f"    {item.site}"] if item.site else [])]
+        elsewhere = cause.site and all(item.site != cause.site for item in stuck)
+        lines += [f"Cause: {cause.text}", *([f"  See {cause.site}"] if elsewhere else [])]
+    for site, items in groupby(stuck[:_SHOWN], lambda item: item.site):
+        lines += [f"At {site}"] if site else []
+        lines += [f"  {item}" for item in items]
     if len(stuck) > _SHOWN:
         lines.append(f"  and {len(stuck) - _SHOWN} more, in .stuck")
     report = kind("\n".join(lines), waiting)

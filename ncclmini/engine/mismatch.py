@@ -69,7 +69,7 @@ def _difference(ledger: Ledger, made: list[Entry], remaining: dict[int, list[Ent
     sentences = [
         _contrast(made, aspect) for aspect in (["collective"] if "collective" in aspects else aspects)
     ]
-    text = f"In call {odd[0].number}{ledger.suffix}, {'; '.join(sentences)}."
+    text = f"in call {odd[0].number}{ledger.suffix}, {'; '.join(sentences)}."
     theirs, others = ([entry.call for entry in remaining[one.gpu]] for one in (odd[0], model))
     if len(theirs) > 1 and Counter(theirs) == Counter(others):
         text += " They make the same calls, but in another order, and NCCL pairs calls by order alone."
@@ -110,7 +110,7 @@ def _compare_message(
     if send and recv:
         sent, wanted = (f"{entry.call.count:,} × {entry.call.dtype}" for entry in (send, recv))
         text = (
-            f"Rank {sender} sends {sent} in its call {send.number}{ledger.suffix}, "
+            f"rank {sender} sends {sent} in its call {send.number}{ledger.suffix}, "
             f"but rank {receiver} receives that as {wanted} in its call {recv.number}."
         )
         return Finding(text, (sender, receiver), recv.number, recv.site) if sent != wanted else None

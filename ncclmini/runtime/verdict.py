@@ -28,6 +28,7 @@ def mistakes(world: World) -> list[Finding]:
                 found.append(
                     never_made(trouble, trouble.gpus, " Data is left in a FIFO, to spoil the next call.")
                 )
+
     return found + _merged(world.findings)
 
 

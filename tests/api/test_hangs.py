@@ -185,6 +185,7 @@ def test_a_death_is_the_root_cause_and_only_network_peers_notice():
                 error = comm.async_error
                 comm.abort()
                 return timeout.cause, type(error)
+        return None
 
     faults = nm.Faults(dies={3: 300})
     options = {"algo": "Ring", "channels": 1, "connected": True, "faults": faults}
