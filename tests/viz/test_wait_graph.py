@@ -1,0 +1,88 @@
+"""The picture of a hang says what its report says."""
+
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import ncclmini as nm
+from ncclmini.errors import Stall
+from ncclmini.viz.palette import ALERT, rank_colour
+from ncclmini.viz.wait_graph import WaitReport, wait_graph
+
+
+async def rank_0_leaves(comm):
+    x = np.ones(comm.size, np.float32)
+    if comm.rank:
+        comm.all_reduce(x, x)  # <script>alert("&")</script>
+    await comm.synchronize()
+
+
+def hang_of(program, ranks, **options):
+    with pytest.raises(nm.Hang) as caught:
+        nm.Simulation(nm.Cluster.ideal(ranks), connected=True, **options).launch(program)
+    return caught.value
+
+
+def shapes(picture, tag):
+    return ElementTree.fromstring(picture.svg).findall(f"{{*}}{tag}")
+
+
+def words(picture):
+    return [text.text for text in shapes(picture, "text")]
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 8, 16])
+def test_every_rank_has_its_colour_and_every_wait_its_arrow(ranks):
+    picture = wait_graph(hang_of(rank_0_leaves, ranks))
+    assert {str(rank) for rank in range(ranks)} | {"returned"} <= set(words(picture))
+    assert {rank_colour(rank) for rank in range(1, ranks)} <= {
+        c.get("fill") for c in shapes(picture, "circle")
+    }
+    assert len(shapes(picture, "path")) == (ranks - 1) + 1  # one more in the key
+    assert f"Rank {ranks - 1} waits for rank {ranks - 2}." in picture.alt
+
+
+def test_the_arrow_points_at_the_rank_that_is_waited_for_and_that_rank_is_ringed():
+    picture = wait_graph(hang_of(rank_0_leaves, 2))
+    x = {text.text: float(text.get("x")) for text in shapes(picture, "text")}
+    tip = float(shapes(picture, "polygon")[0].get("points").split(",")[0])
+    assert abs(tip - x["0"]) < abs(tip - x["1"])
+    assert next(float(c.get("cx")) for c in shapes(picture, "circle") if c.get("stroke") == ALERT) == x["0"]
+
+
+def test_a_dead_rank_is_marked():
+    assert "died" in words(wait_graph(hang_of(rank_0_leaves, 3, faults=nm.Faults(dies={0: 0}))))
+
+
+def test_the_diagnosis_can_be_left_out():
+    hang = hang_of(rank_0_leaves, 3)
+    assert "never made" in wait_graph(hang).svg
+    bare = wait_graph(hang, explain=False)
+    assert "never made" not in bare.svg + bare.alt and ALERT not in bare.svg
+
+
+def test_of_hundreds_of_ranks_those_next_to_the_cause_are_drawn():
+    stall = Stall("stuck", {rank: [(rank - 1) % 500] for rank in range(500) if rank != 321})
+    stall.ranks = (321,)
+    picture = wait_graph(stall)
+    assert {"321", "322", "335", "485 more"} <= set(words(picture))
+    assert len(picture.svg) < 20_000
+
+
+@pytest.mark.parametrize("waiting", [{}, {0: []}, {0: [0]}])
+def test_one_rank_or_none_still_draws(waiting):
+    assert ("0" in words(wait_graph(Stall("stuck", waiting)))) == bool(waiting)
+
+
+def test_a_hang_draws_itself_above_its_report_and_code_stays_text():
+    hang = hang_of(rank_0_leaves, 3)
+    bundle = hang._repr_mimebundle_()
+    assert bundle["text/plain"] == str(hang)
+    page = bundle["text/html"]
+    assert page.index("<img") < page.index("&lt;script&gt;") and "<script>" not in page
+
+
+def test_anything_else_is_refused():
+    with pytest.raises(nm.InvalidArgument, match="nm.Hang or an nm.Timeout"):
+        WaitReport([1, 2])
