@@ -3,6 +3,7 @@
 from ncclmini.api import build_channels, plan, run
 from ncclmini.communicator import init_all
 from ncclmini.errors import Hang, InvalidArgument, InvalidUsage, NcclError, NcclWarning, RemoteError, Timeout
+from ncclmini.formats.chrome import save_chrome_trace
 from ncclmini.hardware.cluster import Cluster
 from ncclmini.hardware.machine import Machine
 from ncclmini.runtime.faults import Faults
@@ -26,4 +27,5 @@ __all__ = [
     "init_all",
     "plan",
     "run",
+    "save_chrome_trace",
 ]

@@ -9,6 +9,7 @@ from ncclmini.errors import InvalidArgument, unknown_name
 from ncclmini.hardware import cluster_file
 from ncclmini.hardware.link import Link
 from ncclmini.hardware.node import Node
+from ncclmini.savefile import FileName
 from ncclmini.units import quantity, whole_number
 
 PRESETS = ("dgx-1", "dgx-a100", "dgx-h100", "dgx-b200", "gh200", "pcie-box-4", "pcie-box-8", "h100-tcp")
@@ -75,13 +76,13 @@ class Cluster:
         return cls.of(node, nodes, name)
 
     @classmethod
-    def load(cls, path: cluster_file.FileName, nodes: int | None = None) -> "Cluster":
+    def load(cls, path: FileName, nodes: int | None = None) -> "Cluster":
         """The cluster in a file that `save` wrote, or that you did. `nodes` replaces the file's count."""
         name, nodes_in_file, node = cluster_file.read(path)
         with cluster_file.about(f"Cannot load {path}"):
             return cls.of(node, nodes_in_file if nodes is None else nodes, name)
 
-    def save(self, path: cluster_file.FileName, *, overwrite: bool = False) -> None:
+    def save(self, path: FileName, *, overwrite: bool = False) -> None:
         """Write this cluster as JSON. A file that exists is left alone unless `overwrite` is True."""
         if self.node is None:
             raise InvalidArgument(

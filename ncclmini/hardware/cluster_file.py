@@ -5,17 +5,15 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import MISSING, fields
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from ncclmini.errors import InvalidArgument, unknown_name
 from ncclmini.hardware.devices import Cpu, Gpu, Nic, NvLink, Switch
 from ncclmini.hardware.node import Node
+from ncclmini.savefile import FileName, file_named, save_text
 from ncclmini.units import whole_number
 
 FORMAT, VERSION = "ncclmini-cluster", 1
-FileName = str | PathLike[str]
 
 _KINDS = {"cpu": Cpu, "switch": Switch, "gpu": Gpu, "nic": Nic}
 _DEVICE_NAME = re.compile(rf"({'|'.join(_KINDS)})(0|[1-9][0-9]*)")
@@ -23,7 +21,7 @@ _DEVICE_NAME = re.compile(rf"({'|'.join(_KINDS)})(0|[1-9][0-9]*)")
 
 def read(path: FileName) -> tuple[str, int, Node]:
     """The cluster's name, its number of nodes, and one of them."""
-    file = _file(path)
+    file = file_named(path)
     with about(f"Cannot load {file}"):
         try:
             content = json.loads(file.read_bytes(), object_pairs_hook=_without_repeats)
@@ -45,26 +43,13 @@ def read(path: FileName) -> tuple[str, int, Node]:
 
 def write(path: FileName, name: str, nodes: int, node: Node, *, overwrite: bool) -> None:
     """One line for each device, so that the file is easy to edit."""
-    file = _file(path)
     devices = ",".join(f'\n    "{key}": {_line(device)}' for key, device in node.devices.items())
     nvlinks = ",".join(f"\n    {_line(link)}" for link in node.nvlinks)
     text = (
         f'{{\n  "format": "{FORMAT}",\n  "version": {VERSION},\n  "name": {json.dumps(name)},\n'
         f'  "nodes": {nodes},\n  "devices": {{{devices}\n  }},\n  "nvlinks": [{nvlinks}\n  ]\n}}\n'
     )
-    try:
-        with file.open("w" if overwrite is True else "x", encoding="utf-8") as stream:
-            stream.write(text)
-    except FileExistsError:
-        raise InvalidArgument(f"{file} exists. Choose another name, or pass overwrite=True.") from None
-    except OSError as error:
-        raise InvalidArgument(f"Cannot save {file}: {error.strerror}.") from None
-
-
-def _file(path: FileName) -> Path:
-    if not isinstance(path, str | PathLike):
-        raise InvalidArgument(f'path must be a file name such as "my-cluster.json", not {path!r}.')
-    return Path(path).expanduser()
+    save_text(path, text, overwrite=overwrite)
 
 
 def _line(part: Any) -> str:

@@ -1,0 +1,88 @@
+"""A trace in Chrome's trace event format, which Perfetto opens. Each GPU is a process, and each lane a thread."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ncclmini.engine.trace import Trace
+from ncclmini.errors import InvalidArgument
+from ncclmini.savefile import FileName, save_text
+from ncclmini.units import PS_PER_US, ceil_div
+
+
+class _Bar(NamedTuple):
+    gpu: int
+    lane: str
+    name: str
+    start_ps: int
+    end_ps: int
+    details: dict[str, Any]
+
+
+def save_chrome_trace(trace: Trace, path: FileName, *, overwrite: bool = False) -> None:
+    """Write a run's, a simulation's or a hang's `.trace`, to be opened at ui.perfetto.dev."""
+    if not isinstance(trace, Trace):
+        raise InvalidArgument(f"Expected a trace, such as run.trace or simulation.trace, not {trace!r}.")
+    save_text(path, json.dumps({"displayTimeUnit": "ns", "traceEvents": _events(trace)}), overwrite=overwrite)
+
+
+def _events(trace: Trace) -> list[dict[str, Any]]:
+    lanes: dict[tuple[int, str], list[_Bar]] = {}
+    for bar in _bars(trace):
+        lanes.setdefault((bar.gpu, bar.lane), []).append(bar)
+    # Perfetto keeps id 0 for itself.
+    events = [_label("process", gpu + 1, 0, f"GPU {gpu}") for gpu in sorted({gpu for gpu, _ in lanes})]
+    thread = max((gpu for gpu, _ in lanes), default=0) + 1
+    for (gpu, lane), bars in lanes.items():
+        for row in _rows(bars):
+            thread += 1
+            events.append(_label("thread", gpu + 1, thread, lane))
+            events += [_event(bar, thread) for bar in row]
+    return events
+
+
+def _bars(trace: Trace) -> Iterator[_Bar]:
+    moments = [time for activity in trace.activities for time in (activity.start_ps, activity.end_ps or 0)]
+    moments += [transfer.arrival_ps for transfer in trace.transfers]
+    beyond_the_end = max(moments, default=0) * 11 // 10 + PS_PER_US
+    for activity in sorted(trace.activities, key=lambda activity: activity.lane):
+        state = " (stuck)" if activity.end_ps is None else " (cancelled)" if activity.cancelled else ""
+        end = beyond_the_end if activity.end_ps is None else activity.end_ps
+        yield _Bar(activity.gpu, activity.lane, activity.name + state, activity.start_ps, end, {})
+    for record in trace.steps:
+        step = record.step
+        details = {"call": record.call, "step": record.number, "loop": step.loop, "elements": step.length}
+        lane = f"channel {record.channel}, {record.team} team"
+        yield _Bar(record.rank, lane, step.primitive, record.start_ps, record.end_ps, details)
+    for sent in trace.transfers:
+        if sent.arrival_ps > sent.start_ps:
+            details = {
+                "FIFO step": sent.step,
+                "payload bytes": sent.payload_size,
+                "wire bytes": sent.wire_size,
+            }
+            lane = f"channel {sent.channel}, to GPU {sent.receiver}"
+            yield _Bar(sent.sender, lane, f"{sent.protocol} slice", sent.start_ps, sent.arrival_ps, details)
+
+
+def _rows(bars: list[_Bar]) -> list[list[_Bar]]:
+    """Perfetto drops bars that overlap within a thread, so those get rows of their own."""
+    rows: list[list[_Bar]] = []
+    for bar in sorted(bars, key=lambda bar: (bar.start_ps, bar.end_ps)):
+        row = next((row for row in rows if row[-1].end_ps <= bar.start_ps), None)
+        if row is None:
+            rows.append([bar])
+        else:
+            row.append(bar)
+    return rows
+
+
+def _event(bar: _Bar, thread: int) -> dict[str, Any]:
+    """Perfetto counts whole nanoseconds. Rounding both ends alike keeps bars that touch from overlapping."""
+    start_ns, end_ns = ceil_div(bar.start_ps, 1000), ceil_div(bar.end_ps, 1000)
+    times = {"ts": start_ns / 1000, "dur": (end_ns - start_ns) / 1000}
+    return {"ph": "X", "pid": bar.gpu + 1, "tid": thread, "name": bar.name, **times, "args": bar.details}
+
+
+def _label(kind: str, process: int, thread: int, name: str) -> dict[str, Any]:
+    return {"ph": "M", "pid": process, "tid": thread, "name": f"{kind}_name", "args": {"name": name}}
