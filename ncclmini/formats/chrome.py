@@ -23,7 +23,10 @@ def save_chrome_trace(trace: Trace, path: FileName, *, overwrite: bool = False) 
     """Write a run's, a simulation's or a hang's `.trace`, to be opened at ui.perfetto.dev."""
     if not isinstance(trace, Trace):
         raise InvalidArgument(f"Expected a trace, such as run.trace or simulation.trace, not {trace!r}.")
-    save_text(path, json.dumps({"displayTimeUnit": "ns", "traceEvents": _events(trace)}), overwrite=overwrite)
+    document = {"displayTimeUnit": "ns", "traceEvents": _events(trace)}
+    save_text(
+        path, json.dumps(document, ensure_ascii=False), overwrite=overwrite
+    )  # Perfetto shows escapes as such
 
 
 def _events(trace: Trace) -> list[dict[str, Any]]:
@@ -45,10 +48,15 @@ def _bars(trace: Trace) -> Iterator[_Bar]:
     moments = [time for activity in trace.activities for time in (activity.start_ps, activity.end_ps or 0)]
     moments += [transfer.arrival_ps for transfer in trace.transfers]
     beyond_the_end = max(moments, default=0) * 11 // 10 + PS_PER_US
+    longest: dict[
+        tuple[int, str, str, int], int
+    ] = {}  # a group sets up many connections at once: one bar will do
     for activity in sorted(trace.activities, key=lambda activity: activity.lane):
         state = " (stuck)" if activity.end_ps is None else " (cancelled)" if activity.cancelled else ""
         end = beyond_the_end if activity.end_ps is None else activity.end_ps
-        yield _Bar(activity.gpu, activity.lane, activity.name + state, activity.start_ps, end, {})
+        key = activity.gpu, activity.lane, activity.name + state, activity.start_ps
+        longest[key] = max(end, longest.get(key, 0))
+    yield from (_Bar(*key, end, {}) for key, end in longest.items())
     for record in trace.steps:
         step = record.step
         details = {"call": record.call, "step": record.number, "loop": step.loop, "elements": step.length}
