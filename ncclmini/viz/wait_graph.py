@@ -53,25 +53,27 @@ def wait_graph(stall: Stall, *, explain: bool = True) -> Picture:
     ranks = sorted({*stall.waiting, *awaited, *stall.fates, *stall.ranks})
     drawn = _nearest_to_the_cause(stall, ranks)
     hidden = len(ranks) - len(drawn)
-    seats = drawn + [_OTHERS] * bool(hidden)
     arrows = _arrows(stall, set(drawn))
     blamed = set(stall.ranks) if explain else set()
     cause = _wrapped(stall.cause) if explain else []
     kinds = [kind for kind in _WAITS if kind in arrows.values()]
 
-    radius = 0 if len(seats) < 2 else min(165, 54 + 9 * len(seats))
+    radius = 0 if len(drawn) < 2 else min(165, 54 + 9 * len(drawn))
     panel = 70 + 18 * len(cause) + 24 * (len(kinds) + bool(blamed) + bool(hidden))
-    canvas = Canvas(MAX_WIDTH, max(2 * radius + 130 if len(seats) > 2 else 130, panel))
+    canvas = Canvas(MAX_WIDTH, max(2 * radius + 130 if len(drawn) > 2 else 130, panel))
     centre = complex(_CENTRE_X, canvas.height / 2)
-    first = math.pi if len(seats) == 2 else -math.pi / 2
-    outward = {rank: cmath.rect(1, first + 2 * math.pi * i / len(seats)) for i, rank in enumerate(seats)}
+    first = math.pi if len(drawn) == 2 else -math.pi / 2
+    outward = {rank: cmath.rect(1, first + 2 * math.pi * i / len(drawn)) for i, rank in enumerate(drawn)}
     places = {rank: centre + radius * direction for rank, direction in outward.items()}
+    places[_OTHERS] = centre
 
     _draw_arrows(canvas, arrows, places)
-    for rank in seats:
+    for rank in drawn:
         _draw_disc(canvas, places[rank], rank, stall.fates.get(rank), rank in blamed)
-        note = f"{hidden:,} more" if rank == _OTHERS else _note(stall, rank, brief=len(seats) > 8)
-        _draw_note(canvas, places[rank], outward[rank], note)
+        _draw_note(canvas, places[rank], outward[rank], _note(stall, rank, brief=len(drawn) > 8))
+    if hidden:
+        canvas.circle(centre.real, centre.imag, _DISC, fill=FAINT, stroke=RULE, label="…")
+        canvas.text(centre.real, centre.imag - 30, f"{hidden:,} more", anchor="middle", halo=True)
     _draw_panel(canvas, type(stall).__name__, cause, kinds, bool(blamed), len(drawn) if hidden else 0)
     return canvas.picture(_describe(stall, drawn, hidden, explain))
 
@@ -125,20 +127,13 @@ def _draw_arrows(canvas: Canvas, arrows: Arrows, places: dict[int, complex]) -> 
 
 def _draw_disc(canvas: Canvas, place: complex, rank: int, fate: str | None, blamed: bool) -> None:
     x, y = place.real, place.imag
-    if rank == _OTHERS:
-        canvas.circle(x, y, _DISC, fill=FAINT, stroke=RULE, label="…")
-        return
     if blamed:
         canvas.circle(x, y, _DISC + 5, fill=CARD, stroke=ALERT, thickness=3)
     colour = rank_colour(rank)
-    canvas.circle(x, y, _DISC, fill=tint(colour, 0.15) if fate else colour, stroke=colour, thickness=2)
+    fill = tint(colour, 0.15) if fate else colour
+    canvas.circle(x, y, _DISC, fill=fill, stroke=colour, thickness=2, label=str(rank))
     if fate == DIED:
-        for slope in (-13, 13):
-            canvas.line(x - 13, y - slope, x + 13, y + slope, stroke=ALERT, thickness=2.5)
-    if fate:
-        canvas.text(x, y, rank, anchor="middle", halo=True)
-    else:
-        canvas.circle(x, y, _DISC, fill=colour, label=str(rank))
+        canvas.circle(x + 14, y + 14, 8, fill=INK, label="×", size=15)
 
 
 def _note(stall: Stall, rank: int, brief: bool) -> str:

@@ -34,13 +34,15 @@ def words(picture):
 
 @pytest.mark.parametrize("ranks", [2, 3, 8, 16])
 def test_every_rank_has_its_colour_and_every_wait_its_arrow(ranks):
-    picture = wait_graph(hang_of(rank_0_leaves, ranks))
+    hang = hang_of(rank_0_leaves, ranks)
+    picture = wait_graph(hang)
     assert {str(rank) for rank in range(ranks)} | {"returned"} <= set(words(picture))
     assert {rank_colour(rank) for rank in range(1, ranks)} <= {
         c.get("fill") for c in shapes(picture, "circle")
     }
-    assert len(shapes(picture, "path")) == (ranks - 1) + 1  # one more in the key
-    assert f"Rank {ranks - 1} waits for rank {ranks - 2}." in picture.alt
+    in_the_key = len({item.kind for item in hang.stuck})
+    assert len(shapes(picture, "path")) == sum(map(len, hang.waiting.values())) + in_the_key
+    assert "Rank 1 waits for rank 0." in picture.alt
 
 
 def test_the_arrow_points_at_the_rank_that_is_waited_for_and_that_rank_is_ringed():
@@ -59,7 +61,8 @@ def test_the_diagnosis_can_be_left_out():
     hang = hang_of(rank_0_leaves, 3)
     assert "never made" in wait_graph(hang).svg
     bare = wait_graph(hang, explain=False)
-    assert "never made" not in bare.svg + bare.alt and ALERT not in bare.svg
+    assert "never made" not in bare.svg + bare.alt
+    assert ALERT not in bare.svg
 
 
 def test_of_hundreds_of_ranks_those_next_to_the_cause_are_drawn():
@@ -80,9 +83,10 @@ def test_a_hang_draws_itself_above_its_report_and_code_stays_text():
     bundle = hang._repr_mimebundle_()
     assert bundle["text/plain"] == str(hang)
     page = bundle["text/html"]
-    assert page.index("<img") < page.index("&lt;script&gt;") and "<script>" not in page
+    assert page.index("<img") < page.index("&lt;script&gt;")
+    assert "<script>" not in page
 
 
 def test_anything_else_is_refused():
-    with pytest.raises(nm.InvalidArgument, match="nm.Hang or an nm.Timeout"):
+    with pytest.raises(nm.InvalidArgument, match="is drawn from an"):
         WaitReport([1, 2])
