@@ -1,0 +1,324 @@
+"""Exercises of chapter 03: programs for each rank, judged by running them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ncclmini.communicator import Communicator
+from ncclmini.course.compare import difference, is_number, show
+from ncclmini.course.exercise import Exercise, Judge, NotYet
+from ncclmini.course.judges import parts, value
+from ncclmini.course.programs import launch_quietly, object_to_warnings, require_async
+from ncclmini.engine.arithmetic import Array
+from ncclmini.engine.trace import Trace
+from ncclmini.hardware.cluster import Cluster
+from ncclmini.simulation import Simulation
+from ncclmini.units import PS_PER_US
+from ncclmini.viz.streams import stream_timeline
+
+TITLE = "The API"
+
+_SAME_CALLS = "Does every rank make the same calls, in the same order?"
+
+
+def _in_cases(trial: Callable[..., None], cases: Sequence[tuple[Any, ...]], praise: str) -> Judge:
+    def judge(answer: Any) -> str:
+        require_async(answer)
+        for case in cases:
+            trial(answer, *case)
+        return praise
+
+    return judge
+
+
+def _numbers(*shape: int) -> Array:
+    """Distinct whole numbers, whose sums are exact in any order."""
+    return (np.random.default_rng(3).permutation(int(np.prod(shape))) + 1).reshape(shape).astype(np.float32)
+
+
+def _calls(simulation: Simulation, gpu: int = 0) -> list[str]:
+    return [call.plan.call.collective for call in simulation.trace.calls if call.gpu == gpu]
+
+
+def _try_mean_loss(answer: Any, k: int) -> None:
+    simulation, case = Simulation(Cluster.ideal(k)), f"{k} ranks"
+    losses = [row[: rank + 1] + 10 * rank for rank, row in enumerate(_numbers(k, k))]
+    with np.errstate(all="ignore"):  # an output that is read too early may hold zeros
+        means = launch_quietly(
+            simulation, lambda comm: answer(comm, losses[comm.rank].copy()), case, _SAME_CALLS
+        )
+    if len({call.plan.call.count for call in simulation.trace.calls if call.number == 1}) > 1:
+        raise NotYet(f"with {case}, the ranks' calls differ. Their buffers must all have the same length.")
+    object_to_warnings(simulation, case)
+    right = float(np.concatenate(losses).mean())
+    for rank, mean in enumerate(means):
+        if not is_number(mean):
+            raise NotYet(f"rank {rank} should return a number, not {show(mean)}.")
+        if problem := difference(mean, right, tolerance=1e-5, name=f"rank {rank}'s result"):
+            advice = (
+                "Do you read the output only after synchronising, and divide by the count of all examples?"
+            )
+            if np.isclose(mean, np.mean([own.mean() for own in losses])):
+                advice = (
+                    "That is the mean of the ranks' means. A rank with more examples should count for more."
+                )
+            raise NotYet(f"with the losses {show(losses)}, {problem}\n{advice}")
+    if _calls(simulation) != ["all_reduce"]:
+        raise NotYet(
+            f"the mean is right, but you call {_calls(simulation)}. One AllReduce can carry two numbers."
+        )
+
+
+def _try_shared_update(answer: Any, k: int, count: int) -> None:
+    simulation, case = Simulation(Cluster.ideal(k)), f"{k} ranks and {k * count} weights"
+    gradients, start = _numbers(k, k * count), 1000 * _numbers(k * count)
+    weights = [start.copy() for _ in range(k)]
+    launch_quietly(
+        simulation,
+        lambda comm: answer(comm, weights[comm.rank], gradients[comm.rank].copy()),
+        case,
+        _SAME_CALLS,
+    )
+    if any("in flight" in str(warning) for warning in simulation.warnings):
+        raise NotYet("a buffer changes while a call is still using it. Synchronise before you subtract.")
+    object_to_warnings(simulation, case)
+    if _calls(simulation) != ["reduce_scatter", "all_gather"]:
+        raise NotYet(
+            f"the budget is a ReduceScatter and then an AllGather, but you call {_calls(simulation)}."
+        )
+    for call in simulation.trace.calls:
+        if not call.in_place:
+            raise NotYet(
+                f"rank {call.rank}'s {call.plan.call.collective} is not in place. "
+                "Its short buffer must be a slice of the long one, and not a copy or a new array."
+            )
+    if problem := difference(weights, [start - gradients.sum(axis=0)] * k, name="weights"):
+        raise NotYet(
+            f"with {case}, {problem}\nSynchronise before you subtract, and change `weights` itself, with -=."
+        )
+
+
+def _try_swap_edges(answer: Any, k: int, length: int) -> None:
+    simulation, case = Simulation(Cluster.ideal(k)), f"{k} ranks"
+    edges = _numbers(k, 2, length)
+    advice = "Are all the sends and receives in one group, and does each send have its receive?"
+    results = launch_quietly(simulation, lambda comm: answer(comm, *edges[comm.rank].copy()), case, advice)
+    object_to_warnings(simulation, case)
+    for rank, got in enumerate(results):
+        right = edges[rank - 1, 1], edges[(rank + 1) % k, 0]
+        if problem := difference(got, right, name=f"rank {rank}'s result"):
+            advice = "`from_left` is the right edge of the rank on your left, and the other way round."
+            if k == 2 and not difference(got, right[::-1]):
+                advice = (
+                    "Both neighbours are now the same rank, so messages pair up in order. Which comes first?"
+                )
+            raise NotYet(f"with {case}, {problem}\n{advice}")
+        if (sent := simulation.trace.bytes_sent(rank)) > edges[rank].nbytes or _calls(simulation).count(
+            "send"
+        ) != 2:
+            raise NotYet(
+                f"rank {rank} sends {sent} bytes with {_calls(simulation)}. Send each edge once, with send."
+            )
+
+
+def _try_rows_and_columns(answer: Any, nodes: int, per_node: int) -> None:
+    async def members(comm: Communicator) -> list[list[int]]:
+        pair = await answer(comm, per_node)
+        if not (isinstance(pair, tuple | list) and [type(one) for one in pair] == [Communicator] * 2):
+            raise NotYet("return two communicators, (inside, across). Each split needs an `await`.")
+        found = [np.empty(child.size, np.int32) for child in pair]
+        for child, gpus in zip(pair, found, strict=True):
+            child.all_gather(np.array([comm.gpu], np.int32), gpus)
+            await child.synchronize()
+        return [gpus.tolist() for gpus in found]
+
+    grid, case = np.arange(nodes * per_node).reshape(nodes, per_node), f"{nodes} nodes of {per_node}"
+    results = launch_quietly(Simulation(Cluster.ideal(grid.size)), members, case, _SAME_CALLS)
+    for rank, found in enumerate(results):
+        wanted = grid[rank // per_node].tolist(), grid[:, rank % per_node].tolist()
+        for name, got, right in zip(("inside", "across"), found, wanted, strict=True):
+            if got != right:
+                advice = (
+                    "The key sets the order." if sorted(got) == right else "Its ranks need the same color."
+                )
+                raise NotYet(
+                    f"with {case}, rank {rank}'s `{name}` should hold {right}, but holds {got}. {advice}"
+                )
+
+
+@dataclass
+class Layer:
+    time_us: float
+    gradient: Array
+    total: Array
+    _values: Array
+
+    def write(self) -> None:
+        self.gradient[:] = self._values
+
+
+def earliest_ends(times_us: Sequence[float], all_reduce_us: float) -> list[float]:
+    """When each layer's AllReduce can end. A layer waits for the one before it, and for its buffer."""
+    computed, reduced = 0.0, [0.0, 0.0]
+    for time_us in times_us:
+        computed = max(computed, reduced[-2]) + time_us
+        reduced.append(max(computed, reduced[-1]) + all_reduce_us)
+    return reduced[2:]
+
+
+def _out_of_order(trace: Trace, layers: int) -> str:
+    """The first kernel that starts too early. A race counts even if the sums happen to come out right."""
+    calls = [call for call in trace.calls if call.gpu == 0]
+    names = {call.name for call in calls}
+    kernels = [
+        one for one in trace.activities if one.gpu == 0 and one.lane != "host" and one.name not in names
+    ]
+    if not len(kernels) == len(calls) == layers:
+        return "each layer should have one compute kernel and one AllReduce, outside any group."
+    for i, (kernel, call) in enumerate(zip(kernels, calls, strict=True)):
+        if call.start_ps < (kernel.end_ps or 0):
+            return f"layer {i}'s AllReduce starts before its gradient is written. What should it wait for?"
+        if i >= 2 and kernel.start_ps < (calls[i - 2].end_ps or 0):
+            return f"layer {i} starts while layer {i - 2}'s AllReduce still needs their buffer."
+    return ""
+
+
+def _try_hide_gradients(answer: Any, k: int, times_us: Sequence[float], all_reduce_us: float) -> None:
+    # So much bandwidth that only the ring's 2(k-1) messages take time.
+    simulation = Simulation(Cluster.ideal(k, all_reduce_us / (2 * (k - 1)), bandwidth=1e6))
+    case = f"{k} ranks, layers of {list(times_us)} µs and AllReduces of {all_reduce_us} µs"
+    values = _numbers(len(times_us), k, 4 * k)
+    totals, buffers = np.zeros_like(values), np.zeros((2, k, 4 * k), np.float32)
+
+    def program(comm: Communicator) -> Any:
+        me = comm.rank
+        layers = [
+            Layer(us, buffers[i % 2, me], totals[i, me], values[i, me]) for i, us in enumerate(times_us)
+        ]
+        return answer(comm, layers)
+
+    def fail(problem: str) -> NotYet:
+        return NotYet(f"with {case}, {problem}", stream_timeline(simulation.trace, "Your run"))
+
+    launch_quietly(simulation, program, case, _SAME_CALLS)
+    if race := _out_of_order(simulation.trace, len(times_us)):
+        raise fail(race)
+    calls = [call for call in simulation.trace.calls if call.gpu == 0]
+    object_to_warnings(simulation, case)
+    for i, total in enumerate(totals):
+        if problem := difference(list(total), [values[i].sum(axis=0)] * k, name=f"layer {i}'s total"):
+            raise fail(f"{problem}\nPass layer.write to compute, and reduce layer.gradient into layer.total.")
+    for i, (call, best_us) in enumerate(zip(calls, earliest_ends(times_us, all_reduce_us), strict=True)):
+        if (end_us := (call.end_ps or 0) / PS_PER_US) > best_us + 0.01:
+            raise fail(
+                f"the sums are right, but layer {i}'s is ready at {end_us:.0f} µs, and could be at {best_us:.0f}. "
+                "Does a layer wait for the AllReduce just before it, which uses the other buffer?"
+            )
+
+
+EXERCISES = [
+    Exercise(
+        "mean_loss",
+        "The mean loss",
+        _in_cases(
+            _try_mean_loss, [(2,), (3,), (5,)], "right on 2, 3 and 5 ranks, with 1 AllReduce of 1 allowed."
+        ),
+        hints=[
+            "The mean is a sum of losses divided by a count of examples. Both are sums over the ranks.",
+            "Put your own sum and count in one array, and AllReduce it. Synchronise before you divide.",
+        ],
+    ),
+    Exercise(
+        "shared_update",
+        "Share the update",
+        _in_cases(
+            _try_shared_update,
+            [(2, 2), (3, 1), (5, 3)],
+            "right on 2, 3 and 5 ranks, with two calls in place.",
+        ),
+        hints=[
+            "A block has len(weights) // comm.size elements, and yours starts at comm.rank times that.",
+            "ReduceScatter into your block of `gradients`, update your block of `weights`, and AllGather from it.",
+            "The host does the subtraction, so it must synchronise before that, and again at the end.",
+        ],
+    ),
+    Exercise(
+        "swap_edges",
+        "Swap edges",
+        _in_cases(
+            _try_swap_edges,
+            [(3, 2), (4, 1), (5, 100), (2, 2)],
+            "right on 2 to 5 ranks at first use, with 2 sends of 2 allowed.",
+        ),
+        hints=[
+            "Make two arrays with np.empty_like. Put all four calls in one group, and synchronise after it.",
+            "On two ranks, your first receive gets the peer's first send. Which edge is that?",
+        ],
+    ),
+    Exercise(
+        "rows_and_columns",
+        "Rows and columns",
+        _in_cases(
+            _try_rows_and_columns, [(2, 2), (2, 3), (3, 2), (1, 3)], "right on four shapes of cluster."
+        ),
+        hints=[
+            "Write the ranks in a grid, a row for each node. What do the ranks of a row share? And of a column?",
+            "Split twice. The colors are the quotient and the remainder of comm.rank divided by per_node.",
+        ],
+    ),
+    Exercise(
+        "launch_bill",
+        "The host's bill",
+        parts(
+            {
+                "processes_us": value(
+                    150.0,
+                    wrong={
+                        1200: "The eight processes launch at the same time.",
+                        5: "Each array needs a launch.",
+                    },
+                    otherwise="Count the launches of one process.",
+                ),
+                "one_thread_us": value(
+                    1200.0,
+                    wrong={150: "A group still costs a launch for each GPU.", 40: "There are 30 groups."},
+                    otherwise="Count the groups, and the launches in each.",
+                ),
+                "one_thread_one_group_us": value(
+                    40.0,
+                    wrong={
+                        5: "Each GPU needs a kernel of its own.",
+                        1200: "A GPU's calls now share a launch.",
+                    },
+                    otherwise="How many GPUs are in the group?",
+                ),
+            },
+            why="For many small calls, grouping can matter more than who launches them.",
+        ),
+        hints=[
+            "Count the launches that the busiest thread makes.",
+            "Processes launch side by side. One thread cannot.",
+        ],
+    ),
+    Exercise(
+        "hide_gradients",
+        "Hide the gradients",
+        _in_cases(
+            _try_hide_gradients,
+            [
+                (2, (30, 30, 30), 20),
+                (2, (10, 10, 10, 10), 30),
+                (3, (10, 50, 5, 5, 40, 10), 20),
+                (2, (10,), 20),
+            ],
+            "right on fast and slow networks, with every sum ready as early as two buffers allow.",
+        ),
+        hints=[
+            "Put the AllReduces in a second stream. Each stream must sometimes wait for the other.",
+            "wait_for covers what the other stream holds so far. When is that layer 0's AllReduce, but not 1's?",
+            "In each turn of the loop, make both streams wait after the compute and before the AllReduce.",
+        ],
+    ),
+]

@@ -1,0 +1,115 @@
+"""Chapter 03's claims, checked on the programs that the chapter itself shows."""
+
+import ast
+
+import numpy as np
+import pytest
+
+import ncclmini as nm
+from ncclmini.course.exercises.ch03_api import earliest_ends
+from ncclmini.units import PS_PER_US, KiB, MiB
+from tools.chapter_source import CHAPTERS
+
+FOUR = nm.Cluster.ideal(4)
+
+
+@pytest.fixture(scope="module")
+def chapter():
+    """The chapter's imports and functions, without running its cells."""
+    source = next(path for path in CHAPTERS if path.name.startswith("03"))
+    kinds = ast.Import | ast.ImportFrom | ast.FunctionDef | ast.AsyncFunctionDef
+    kept = [node for node in ast.parse(source.read_text(encoding="utf-8")).body if isinstance(node, kinds)]
+    names = {"four": FOUR}
+    exec(compile(ast.Module(kept, []), str(source), "exec"), names)
+    return names
+
+
+def last_launch_us(simulation):
+    return max(one.end_ps for one in simulation.trace.activities if one.name == "launch") / PS_PER_US
+
+
+def test_a_call_returns_before_anything_has_happened(chapter):
+    for result in nm.Simulation(FOUR).launch(chapter["first_program"]):
+        early, late = result.splitlines()
+        assert early.endswith("y = 0 at 0 µs")
+        assert late.endswith("y = 10 at 6 µs")
+
+
+def test_the_host_runs_ahead_of_its_stream(chapter):
+    simulation = nm.Simulation(nm.Cluster.ideal(2, alpha_us=5), launch_us=5)
+    simulation.launch(chapter["training_step"])
+    assert last_launch_us(simulation) == 15
+    assert simulation.trace.time_us == pytest.approx(5 + 40 + 10 + 20, abs=0.01)
+
+
+@pytest.mark.parametrize("size", [KiB, 16 * MiB])
+@pytest.mark.parametrize("connected", [False, True])
+def test_only_a_group_makes_a_swap_safe(chapter, size, connected):
+    lucky = connected and size == KiB
+    assert chapter["try_swap"](chapter["plain_swap"], size, connected) == ("finishes" if lucky else "hangs")
+    assert chapter["try_swap"](chapter["grouped_swap"], size, connected) == "finishes"
+
+
+def test_split_renumbers_by_key_and_destroy_waits(chapter):
+    rows = nm.Simulation(nm.Cluster.ideal(6)).launch(chapter["odds_and_evens"])
+    assert rows[4] == (4, "0 of 3", 0 + 2 + 4)
+    assert rows[1] == (1, "2 of 3", 1 + 3 + 5)
+
+
+def test_one_thread_needs_its_group_unless_connected(chapter):
+    async def ungrouped(comms):
+        for comm in comms:
+            comm.all_reduce(np.ones(4, np.float32), np.empty(4, np.float32))
+        for comm in comms:
+            await comm.synchronize()
+
+    with pytest.raises(nm.Hang):
+        nm.Simulation(FOUR).launch_host(ungrouped)
+    assert nm.Simulation(FOUR, connected=True).launch_host(ungrouped) == [None]
+    assert nm.Simulation(FOUR).launch_host(chapter["all_gpus"]) == [None]
+
+
+def test_with_one_thread_the_first_gpu_waits_for_the_last(chapter):
+    simulation = nm.Simulation(FOUR, launch_us=5, connected=True)
+    simulation.launch_host(chapter["all_gpus"])
+    first = next(call for call in simulation.trace.calls if call.gpu == 0)
+    assert first.start_ps == 5 * PS_PER_US
+    assert first.end_ps > 4 * 5 * PS_PER_US
+
+
+@pytest.mark.parametrize(("groups", "expected_us"), [(30, 1200), (1, 40)])
+def test_the_bill_of_one_thread(groups, expected_us):
+    async def program(comms):
+        for _ in range(groups):
+            with comms[0].group():
+                for comm in comms * (30 // groups):
+                    comm.all_reduce(np.ones(1, np.float32), np.empty(1, np.float32))
+        for comm in comms:
+            await comm.synchronize()
+
+    simulation = nm.Simulation(nm.Cluster.ideal(8), launch_us=5, connected=True)
+    simulation.launch_host(program)
+    assert last_launch_us(simulation) == expected_us
+
+
+def test_each_cpu_is_far_from_four_gpus():
+    node = nm.Cluster.preset("dgx-h100").node
+    far = [[gpu for gpu in range(8) if node.path(f"cpu{cpu}", f"gpu{gpu}").type == "SYS"] for cpu in (0, 1)]
+    assert far == [[4, 5, 6, 7], [0, 1, 2, 3]]
+
+
+@pytest.mark.parametrize(("streams", "compute_us", "total_us"), [(1, 60, 100), (2, 60, 60), (2, 10, 40)])
+def test_two_streams_turn_a_sum_into_a_maximum(chapter, streams, compute_us, total_us):
+    assert f"done at {total_us} µs" in chapter["draw_overlap"](streams, compute_us).alt
+
+
+@pytest.mark.parametrize(("careful", "total"), [(False, 0), (True, 4)])
+def test_streams_are_ordered_only_by_wait_for(chapter, careful, total):
+    simulation = nm.Simulation(FOUR)
+    assert simulation.launch(lambda comm: chapter["sum_on_the_side"](comm, careful)) == [total] * 4
+    assert not simulation.warnings
+
+
+def test_the_budget_of_the_last_exercise_matches_schedules_worked_by_hand():
+    assert earliest_ends([30, 30, 30], 20) == [50, 80, 110]
+    assert earliest_ends([5, 5, 40], 20) == [25, 45, 85]  # the third layer gets its buffer at 25
