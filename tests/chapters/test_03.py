@@ -39,7 +39,7 @@ def test_the_host_runs_ahead_of_its_stream(chapter):
     simulation = nm.Simulation(nm.Cluster.ideal(2, alpha_us=5), launch_us=5)
     simulation.launch(chapter["training_step"])
     assert last_launch_us(simulation) == 15
-    assert simulation.trace.time_us == pytest.approx(5 + 40 + 10 + 20, abs=0.01)
+    assert simulation.trace.time_us == pytest.approx(5 + 30 + 10 + 20, abs=0.01)
 
 
 @pytest.mark.parametrize("size", [KiB, 16 * MiB])

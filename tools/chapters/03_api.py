@@ -59,14 +59,14 @@ print(results[0])
 # Your colleague timed the launch. Returning early lets a host keep the queue full. Below, `comm.stream.compute` launches a kernel of our own that takes a given time, and we assume that each launch
 # costs the host 5 µs.
 #
-# > **Predict.** The host launches 40 µs of computation, an AllReduce of 10 µs, and 20 µs more of computation. When is the
+# > **Predict.** The host launches 30 µs of computation, an AllReduce of 10 µs, and 20 µs more of computation. When is the
 # > host free again? Could the AllReduce read the gradients before they are ready?
 
 
 # %%
 async def training_step(comm):
     gradients = np.ones(4, np.float32)
-    comm.stream.compute(40, name="compute gradients")
+    comm.stream.compute(30, name="compute gradients")
     comm.all_reduce(gradients, gradients)
     comm.stream.compute(20, name="update weights")
     await comm.synchronize()
@@ -77,7 +77,7 @@ simulation.launch(training_step)
 stream_timeline(simulation.trace, "The host runs ahead")
 
 # %% [markdown]
-# The host is finished after 15 µs of the simulated 75. Yet nothing runs too early, because a stream does its work strictly
+# The host is finished after 15 µs of the simulated 65. Yet nothing runs too early, because a stream does its work strictly
 # in order. You need to synchronise only when the *host* wants to see a result.
 #
 # ### Exercise 1: The mean loss
