@@ -2,11 +2,13 @@
 
 import cmath
 import math
+import re
 import textwrap
 from collections import defaultdict
 from html import escape
 
 from ncclmini.engine.hang import DIED, RETURNED
+from ncclmini.engine.waits import Stuck
 from ncclmini.errors import InvalidArgument, Stall
 from ncclmini.viz.figure import Figure
 from ncclmini.viz.palette import ALERT, CARD, FAINT, INK, MUTED, RULE, rank_colour, tint
@@ -38,7 +40,7 @@ class WaitReport(Figure):
         self._report = str(stall)
 
     def html(self) -> str:
-        style = "white-space:pre-wrap;margin:8px 0;font-size:12px;line-height:1.4"
+        style = "white-space:pre-wrap;word-break:normal;margin:8px 0;font-size:12px;line-height:1.4"
         return f'<div>{self.picture.html()}<pre style="{style}">{escape(self._report)}</pre></div>'
 
     def text(self) -> str:
@@ -95,7 +97,7 @@ def _nearest_to_the_cause(stall: Stall, ranks: list[int]) -> list[int]:
 
 
 def _arrows(stall: Stall, drawn: set[int]) -> Arrows:
-    kinds = {(item.rank, peer): item.kind for item in reversed(stall.stuck) for peer in item.peers}
+    kinds = {(item.rank, peer): _kind(item, peer) for item in reversed(stall.stuck) for peer in item.peers}
     arrows: Arrows = {}
     for rank, peers in stall.waiting.items():
         for peer in peers:
@@ -103,6 +105,13 @@ def _arrows(stall: Stall, drawn: set[int]) -> Arrows:
             if start != end:
                 arrows.setdefault((start, end), kinds.get((rank, peer), "data"))
     return arrows
+
+
+def _kind(item: Stuck, peer: int) -> str:
+    """One step can lack data from one rank and room at another, and only its `detail` says which is which."""
+    senders, _, receivers = item.detail.partition("data from")[2].partition("room")
+    mention = re.compile(rf"\b{peer}\b")
+    return "room" if mention.search(receivers) and not mention.search(senders) else item.kind
 
 
 def _draw_arrows(canvas: Canvas, arrows: Arrows, places: dict[int, complex]) -> None:

@@ -40,7 +40,7 @@ def test_every_rank_has_its_colour_and_every_wait_its_arrow(ranks):
     assert {rank_colour(rank) for rank in range(1, ranks)} <= {
         c.get("fill") for c in shapes(picture, "circle")
     }
-    in_the_key = len({item.kind for item in hang.stuck})
+    in_the_key = sum(word.startswith("waits for") for word in words(picture))
     assert len(shapes(picture, "path")) == sum(map(len, hang.waiting.values())) + in_the_key
     assert "Rank 1 waits for rank 0." in picture.alt
 
@@ -51,6 +51,17 @@ def test_the_arrow_points_at_the_rank_that_is_waited_for_and_that_rank_is_ringed
     tip = float(shapes(picture, "polygon")[0].get("points").split(",")[0])
     assert abs(tip - x["0"]) < abs(tip - x["1"])
     assert next(float(c.get("cx")) for c in shapes(picture, "circle") if c.get("stroke") == ALERT) == x["0"]
+
+
+def test_a_step_that_lacks_both_data_and_room_gets_an_arrow_of_each_kind():
+    async def job(comm):
+        comm.all_reduce(np.ones(128), np.empty(128))
+        await comm.synchronize()
+
+    hang = hang_of(job, 4, launch_us=0, faults=nm.Faults(dies={2: 1.5}))
+    assert hang.waiting == {0: [1, 3], 1: [2], 3: [2]}  # data comes from the rank before, room from the next
+    labels = words(wait_graph(hang))
+    assert (labels.count("data"), labels.count("room")) == (2, 2)
 
 
 def test_a_dead_rank_is_marked():
