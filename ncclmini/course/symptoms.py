@@ -1,0 +1,76 @@
+"""Runs a job that may be broken, and shows how it ended without raising or warning."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+from ncclmini.course.compare import show
+from ncclmini.engine.trace import Trace
+from ncclmini.errors import NcclWarning, Stall
+from ncclmini.hardware.cluster import Cluster
+from ncclmini.simulation import Simulation
+from ncclmini.viz.figure import Figure
+from ncclmini.viz.fold import Fold
+from ncclmini.viz.table import Table
+from ncclmini.viz.wait_graph import WaitReport, wait_graph
+
+Job = Callable[..., Any]
+_DEFAULTS: dict[str, Any] = {"connected": True, "launch_us": 0, "connect_us": 0}
+
+
+@dataclass(frozen=True, repr=False)
+class Outcome(Figure):
+    """What each rank returned, or else the `stall` that stopped the job. It draws the symptom, and folds the cause."""
+
+    results: list[Any]
+    stall: Stall | None
+    warnings: list[str]
+    trace: Trace
+
+    def html(self) -> str:
+        return "".join(f"<div>{part.html()}</div>" for part in self._parts())
+
+    def text(self) -> str:
+        return "\n".join(part.text() for part in self._parts())
+
+    def _parts(self) -> list[Figure]:
+        summary = "After you have tried: the simulator's diagnosis"
+        if self.stall:
+            return [wait_graph(self.stall, explain=False), Fold(summary, WaitReport(self.stall))]
+        rows = [[rank, _shown(result)] for rank, result in enumerate(self.results)]
+        table = Table(["Rank", "Returned"], rows, "The job finished")
+        return [table, Fold(summary, _Words("\n".join(self.warnings) or "It found nothing wrong."))]
+
+
+def attempt(job: Job, inputs: Sequence[Any], cluster: Cluster | None = None, **options: Any) -> Outcome:
+    """Run `job(comm, inputs[rank])` on every rank. `options` are those of `nm.Simulation`.
+
+    By default the cluster is ideal, its connections are up, and launches cost nothing.
+    """
+    simulation = Simulation(cluster or Cluster.ideal(len(inputs)), **(_DEFAULTS | options))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", NcclWarning)  # they are kept in simulation.warnings
+        try:
+            results = simulation.launch(lambda comm: job(comm, inputs[comm.rank]))
+        except Stall as stall:
+            return Outcome([], stall, [], simulation.trace)
+    return Outcome(results, None, [str(warning) for warning in simulation.warnings], simulation.trace)
+
+
+def _shown(result: object) -> str:
+    if isinstance(result, dict):
+        return ",  ".join(f"{name}: {show(result[name])}" for name in sorted(result, key=str))
+    return show(result)
+
+
+class _Words(Figure):
+    def __init__(self, words: str) -> None:
+        self._words = words
+
+    def html(self) -> str:
+        return f'<pre style="white-space:pre-wrap;word-break:normal;margin:8px 0">{escape(self._words)}</pre>'
+
+    def text(self) -> str:
+        return self._words
