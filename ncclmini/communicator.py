@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from numbers import Integral
 from typing import cast
 
@@ -109,9 +110,10 @@ class Communicator:
         self.group_start()
         try:
             yield
-        except BaseException:
+        except BaseException as error:
             if self._host.groups:
-                self._host.end_group(discard=True)
+                self._host.spoil_group(error)
+                self._host.end_group(quietly=True)
             raise
         self.group_end()
 
@@ -160,15 +162,15 @@ class Communicator:
             raise InvalidArgument(f"rank must be below size, and size at most {len(world.planner.gpus)}.")
         venue = world.venue(unique_id, world.planner.gpus, size)
         taken = world.ranks_taken.setdefault(unique_id, {})
-        if venue.size != size or rank in taken or self.gpu in taken.values():
+        others = {gpu: place for gpu, place in taken.items() if gpu != self.gpu}
+        if venue.size != size or rank in others.values() or self.gpu in venue.present:
             raise InvalidUsage(
                 f"GPU {self.gpu} asks to be rank {rank} of {size}, but this id is for {venue.size} ranks, and has "
-                f"these ranks and GPUs so far: {taken}. Each may come once, and each communicator needs a new id."
+                f"these GPUs and ranks so far: {taken}. Each may come once, and each communicator needs a new id."
             )
-        taken[rank] = self.gpu
-        return found(
-            self._host, self._member, "comm.init_rank()", venue, (0, rank, 0), self._child, timeout_us
-        )
+        taken[self.gpu] = rank
+        name, wish = "comm.init_rank()", (0, rank, 0)
+        return found(self._host, self._member, name, lambda: venue, wish, self._child, timeout_us)
 
     def split(
         self, color: int | None, key: int = 0, *, timeout_us: float | None = None
@@ -181,7 +183,7 @@ class Communicator:
         if not isinstance(key, Integral):
             raise InvalidArgument(f"key must be a whole number, not {key!r}.")
         wish = None if color is None else whole_number("color (or None)", color), int(key), self.rank
-        venue = self._venue("split", self._ledger.gpus)
+        venue = partial(self._venue, "split", self._ledger.gpus)
         return found(self._host, self._member, "comm.split()", venue, wish, self._child_or_none, timeout_us)
 
     def shrink(
@@ -203,15 +205,17 @@ class Communicator:
         if abort:
             self.abort()
         self._host.wait_for(self._member.last)
-        venue = self._venue("shrink", [gpu for rank, gpu in enumerate(self._ledger.gpus) if rank not in gone])
+        staying = [gpu for rank, gpu in enumerate(self._ledger.gpus) if rank not in gone]
+        venue = partial(self._venue, "shrink", staying)
         name = f"comm.shrink({sorted(gone)})"
         return found(self._host, self._member, name, venue, (0, 0, self.rank), self._child, timeout_us)
 
     def destroy(self, timeout_us: float | None = None) -> Request[None]:
         """Await this to let this rank's calls finish, and free the communicator."""
         self._check_alive()
+        request = Request(self._host, "comm.destroy()", [self._member.last], lambda: None, timeout_us)
         self._ledger.endings[self.gpu] = "destroyed"
-        return Request(self._host, "comm.destroy()", [self._member.last], lambda: None, timeout_us)
+        return request
 
     def abort(self) -> None:
         """Cancel this rank's unfinished calls at once, and free the communicator. The other ranks are not told."""
@@ -236,14 +240,21 @@ class Communicator:
         op: object = "sum",
         root: object = 0,
     ) -> None:
-        self._check_alive()
-        stream = self.stream if stream is None else stream
+        try:
+            self._check_alive()
+            lane = self._lane_of(self.stream if stream is None else stream)
+            call, send, recv = describe_call(collective, sendbuff, recvbuff, self.rank, self.size, op, root)
+        except NcclError as error:
+            self._host.spoil_group(error)
+            raise
+        self._host.order(Order(self._member, call, send, recv, op, lane, caller()))
+
+    def _lane_of(self, stream: object) -> Lane:
         if not isinstance(stream, Stream) or stream._lane not in self._host.lanes[self.gpu]:
             raise InvalidArgument(
                 f"stream must be one of GPU {self.gpu}'s, from comm.new_stream(), not {stream!r}."
             )
-        call, send, recv = describe_call(collective, sendbuff, recvbuff, self.rank, self.size, op, root)
-        self._host.order(Order(self._member, call, send, recv, op, stream._lane, caller()))
+        return stream._lane
 
     def _check_alive(self) -> None:
         if ending := self._ledger.endings.get(self.gpu):

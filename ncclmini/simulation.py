@@ -1,8 +1,8 @@
 """Runs `async` programs on the virtual clock, without threads: one for each rank, or one for each node."""
 
-import inspect
 import warnings
 from collections.abc import Callable, Coroutine, Sequence
+from contextvars import copy_context
 from dataclasses import replace
 from typing import Any
 
@@ -90,13 +90,10 @@ class Simulation:
             for first in planner.gpus[::gpus_per_host]:
                 host = Host(world, range(first, first + gpus_per_host))
                 comms = [Communicator(host, Member(clique, gpu)) for gpu in host.gpus]
-                if not callable(program) or not inspect.iscoroutine(coroutine := program(argument(comms))):
-                    raise InvalidArgument(
-                        "A program is a function defined with `async def`, and not yet called."
-                    )
-                programs.append(Program(host, coroutine))
+                programs.append(Program(host))
+                programs[-1].load(program, argument(comms))
                 self._schedule(programs[-1], host.gpus, engine)
-            engine.run()
+            copy_context().run(engine.run)  # so that no interrupt can leave NumPy's error state changed
             raise_if_stuck(world)
         finally:
             for started in programs:

@@ -76,15 +76,15 @@ class Kernel:
                 wait.pipe.wake_sender = None
         self.waits, self._buffers = {}, {}
 
-    def needs(self, wait: Wait) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """All the GPUs from which a waiting step still lacks data, and those to which it lacks room."""
+    def needs(self, wait: Wait) -> tuple[list[Pipe], list[Pipe]]:
+        """All the pipes from which a waiting step still lacks data, and those in which it lacks room."""
         team, protocol, slots = wait.team, self._slotting.protocol, self._slotting.slots_per_slice
         step = team.steps[wait.number]
         sources = [self._pipe(peer, team.rank, team.channel) for peer in step.sources]
         destinations = [self._pipe(team.rank, peer, team.channel) for peer in step.destinations]
         return (
-            tuple(pipe.ends.sender for pipe in sources if pipe.poll(protocol, wait.size, slots) is None),
-            tuple(pipe.ends.receiver for pipe in destinations if not pipe.has_room(slots)),
+            [pipe for pipe in sources if pipe.poll(protocol, wait.size, slots) is None],
+            [pipe for pipe in destinations if not pipe.has_room(slots)],
         )
 
     def _run_team(self, team: Team) -> Iterator[Wait]:

@@ -8,6 +8,8 @@ from ncclmini.engine.site import Site
 from ncclmini.errors import NcclError
 from ncclmini.planning.call import Call
 
+RETURNED, DIED = "returned", "died"  # how a program can end
+
 
 class Entry(NamedTuple):
     """`number` counts a rank's calls on this communicator from 1. `messages` are the sends and receives in it."""

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import zip_longest
 from typing import NamedTuple
 
 from ncclmini.engine.ledger import Entry, Finding, Ledger, named
-from ncclmini.planning.call import EXCHANGES, MESSAGES, Call
+from ncclmini.planning.call import EXCHANGES, MESSAGES, TYPE_SIZES, Call
 
 _ASPECTS: dict[str, Callable[[Call], str]] = {
     "collective": lambda call: f"called {call.collective}",
@@ -18,6 +19,8 @@ _ASPECTS: dict[str, Callable[[Call], str]] = {
     "root": lambda call: f"passed root={call.root}",
 }
 
+Pairs = dict[tuple[int, int], tuple[list[Entry], list[Entry]]]  # by sender and receiver: sends and receives
+
 
 class Absence(NamedTuple):
     """A call that these GPUs have not made, though another's `entry` needs it. They may only be late."""
@@ -26,37 +29,80 @@ class Absence(NamedTuple):
     number: int | None
     what: str
     entry: Entry
+    alone: bool = False  # of three ranks or more, only the entry's made this call
 
 
-def compare(ledger: Ledger) -> list[Finding | Absence]:
-    """Only the first trouble among the collectives, and between each two ranks: the rest follows from it."""
-    among_messages = list(_compare_messages(ledger))
+def compare(ledger: Ledger, *, only_traffic: bool = False) -> list[Finding | Absence]:
+    """Only the first trouble among the collectives, and between each two ranks: the rest follows from it.
+
+    `only_traffic` overlooks what leaves the messages' sizes and order alone, and so explains no hang.
+    """
+    pairs = _message_pairs(ledger)
+    among_messages = list(_compare_messages(ledger, pairs))
     # An exchange is just sends and receives, and may rightly be answered by those.
-    ignored = MESSAGES if among_messages else MESSAGES + EXCHANGES
-    if not among_messages and not _compare_collectives(ledger, ignored):
+    by_hand = not among_messages and any(
+        (send.call.collective in MESSAGES) != (recv.call.collective in MESSAGES)
+        for sends, recvs in pairs.values()
+        for send, recv in zip(sends, recvs, strict=True)
+    )
+    key = _traffic if only_traffic else lambda call: call
+    if by_hand and not _compare_collectives(ledger, MESSAGES + EXCHANGES, key):
         return []
-    trouble = _compare_collectives(ledger, MESSAGES)
+    trouble = _compare_collectives(ledger, MESSAGES, key)
     if trouble is None:
         return among_messages
     return [trouble, *(item for item in among_messages if _is_plain(item))]
+
+
+def wrong_peer(ledger: Ledger) -> Finding | None:
+    """One rank has a message too many with one peer, and just such a message too few with another."""
+    spare = []
+    for pair, (sends, recvs) in _message_pairs(ledger).items():
+        if len(sends) != len(recvs):
+            fewer, more = sorted((sends, recvs), key=len)
+            index = next((i for i, entry in enumerate(fewer) if _load(entry) != _load(more[i])), len(fewer))
+            spare.append((more[index], pair[pair[0] == more[index].gpu], len(more) - len(fewer)))
+    for (stray, asked, surplus), (waiting, awaited, lack) in (spare, spare[::-1]) if len(spare) == 2 else ():
+        kinds = {stray.call.collective, waiting.call.collective}
+        alike = surplus == lack == 1 and kinds == set(MESSAGES) and _load(stray) == _load(waiting)
+        if alike and awaited == stray.gpu and asked != waiting.gpu:
+            text = (
+                f"rank {asked} never made the {'receive' if stray.call.collective == 'send' else 'send'} for rank "
+                f"{stray.gpu}'s {stray}{ledger.suffix}, while rank {waiting.gpu}'s {waiting}, has no partner either. "
+                f"It looks as if rank {stray.gpu} meant peer={ledger.gpus.index(waiting.gpu)}."
+            )
+            return Finding(text, (stray.gpu, asked), stray.number, stray.site)
+    return None
+
+
+def _traffic(call: Call) -> Call:
+    return replace(call, op=None, dtype=f"{TYPE_SIZES[call.dtype]} bytes")
+
+
+def _load(entry: Entry) -> str:
+    return f"{entry.call.count:,} × {entry.call.dtype}"
 
 
 def _is_plain(item: Finding | Absence) -> bool:
     return isinstance(item, Absence) and item.entry.call.collective in MESSAGES
 
 
-def _compare_collectives(ledger: Ledger, ignored: tuple[str, ...]) -> Finding | Absence | None:
+def _compare_collectives(
+    ledger: Ledger, ignored: tuple[str, ...], key: Callable[[Call], Call]
+) -> Finding | Absence | None:
     histories = [
         [entry for entry in ledger.entries.get(rank, []) if entry.call.collective not in ignored]
         for rank in range(len(ledger.gpus))
     ]
     for index, row in enumerate(zip_longest(*histories)):
         made = [entry for entry in row if entry]
-        if len({entry.call for entry in made}) > 1:
+        if len({key(call) for call in {entry.call for entry in made}}) > 1:
             return _difference(ledger, made, {rest[0].gpu: rest for h in histories if (rest := h[index:])})
         if len(made) < len(row):
             absent = tuple(gpu for gpu, entry in zip(ledger.gpus, row, strict=True) if not entry)
-            return Absence(absent, made[0].number, f"{made[0]}{ledger.suffix}", made[0])
+            return Absence(
+                absent, made[0].number, f"{made[0]}{ledger.suffix}", made[0], len(made) == 1 < len(absent)
+            )
     return None
 
 
@@ -89,26 +135,44 @@ def _contrast(entries: list[Entry], aspect: str) -> str:
     return f"{', '.join(shown)} and {last}"
 
 
-def _compare_messages(ledger: Ledger) -> Iterator[Finding | Absence]:
-    ends: dict[tuple[int, int], dict[str, list[Entry]]] = {}
+def _message_pairs(ledger: Ledger) -> Pairs:
+    pairs: Pairs = {}
     for entries in ledger.entries.values():
         for entry in entries:
             for message in entry.messages:
-                peer = ledger.gpus[message.root or 0]
-                pair = (entry.gpu, peer) if message.collective == "send" else (peer, entry.gpu)
-                ends.setdefault(pair, {"send": [], "recv": []})[message.collective].append(entry)
-    for (sender, receiver), entries_of in sorted(ends.items()):
-        for send, recv in zip_longest(entries_of["send"], entries_of["recv"]):
+                peer, receives = ledger.gpus[message.root or 0], message.collective == "recv"
+                pair = (peer, entry.gpu) if receives else (entry.gpu, peer)
+                pairs.setdefault(pair, ([], []))[receives].append(entry)
+    return pairs
+
+
+def _compare_messages(ledger: Ledger, pairs: Pairs) -> Iterator[Finding | Absence]:
+    for (sender, receiver), (sends, recvs) in sorted(pairs.items()):
+        for index, (send, recv) in enumerate(zip_longest(sends, recvs)):
             if trouble := _compare_message(ledger, sender, receiver, send, recv):
+                if isinstance(trouble, Finding):
+                    trouble = trouble._replace(text=trouble.text + _slip(sends[index:], recvs[index:]))
                 yield trouble
                 break
+
+
+def _slip(sends: list[Entry], recvs: list[Entry]) -> str:
+    """A guess at why the first of these differ, from what comes after."""
+    sent, wanted = list(map(_load, sends)), list(map(_load, recvs))
+    if sent[1:] == wanted:
+        return f" It looks as if rank {recvs[0].gpu} left out a receive, or rank {sends[0].gpu} sent once too often."
+    if sent == wanted[1:]:
+        return f" It looks as if rank {sends[0].gpu} left out a send, or rank {recvs[0].gpu} received once too often."
+    if Counter(sent) == Counter(wanted):
+        return " They have the same messages, but in another order, and NCCL has no tags."
+    return ""
 
 
 def _compare_message(
     ledger: Ledger, sender: int, receiver: int, send: Entry | None, recv: Entry | None
 ) -> Finding | Absence | None:
     if send and recv:
-        sent, wanted = (f"{entry.call.count:,} × {entry.call.dtype}" for entry in (send, recv))
+        sent, wanted = _load(send), _load(recv)
         text = (
             f"rank {sender} sends {sent} in its call {send.number}{ledger.suffix}, "
             f"but rank {receiver} receives that as {wanted} in its call {recv.number}."

@@ -13,7 +13,7 @@ class Stuck(NamedTuple):
     """One thing that a rank is stuck in. `kind` says what it lacks.
 
     That is "data" or "room" in a FIFO, "peers" to set something up with, the "gpu" itself, or a "thread" that
-    another rank's call holds up.
+    another rank's call holds up. `on_its_way` are the peers whose data or credit has already set out.
     """
 
     rank: int
@@ -23,6 +23,7 @@ class Stuck(NamedTuple):
     detail: str
     site: Site | None
     communicator: int = 0
+    on_its_way: tuple[int, ...] = ()
 
     def __str__(self) -> str:
         return f"rank {self.rank}, in {self.call}, {self.detail}"
@@ -35,8 +36,10 @@ def stuck_in(tasks: Iterable[Task]) -> list[Stuck]:
         found |= dict.fromkeys(_what_holds(task) if task.ready else ())
     active = {task.gpu for task in tasks if task.ready}
     for task in tasks:
-        if task.gpu not in active and task.name and (holders := _holders(task)):
-            active.add(task.gpu)
+        if task.gpu in active or not task.name:
+            continue
+        active.add(task.gpu)
+        if holders := _holders(task):
             detail = (
                 f"has not been reached, because the same thread is blocked in the call for {named(holders)}"
             )
@@ -46,9 +49,9 @@ def stuck_in(tasks: Iterable[Task]) -> list[Stuck]:
 
 def _what_holds(task: Task) -> Iterator[Stuck]:
     if isinstance(task, Meeting) and (absent := tuple(task.venue.absent)):
-        yield Stuck(
-            task.gpu, "peers", task.name, absent, f"is blocked until {named(absent)} can join in", task.site
-        )
+        lacking = task.venue.size - len(task.venue.present)
+        who = named(absent) if lacking == len(absent) else f"{lacking} of {named(absent)}"
+        yield Stuck(task.gpu, "peers", task.name, absent, f"is blocked until {who} can join in", task.site)
     elif isinstance(task, GpuTask) and not task.running:
         detail = (
             f"waits for room on the GPU, which is running {', '.join(rival.name for rival in task.rivals)}"
@@ -64,7 +67,9 @@ def _kernels_waits(launch: Launch) -> Iterator[Stuck]:
     for kernel in launch.kernels:
         record = kernel.record
         for wait in kernel.waits.values():
-            data_from, room_to = kernel.needs(wait)
+            empty, full = kernel.needs(wait)
+            data_from = tuple(pipe.ends.sender for pipe in empty)
+            room_to = tuple(pipe.ends.receiver for pipe in full)
             if (key := (record.number, data_from, room_to)) in seen:
                 continue
             seen.add(key)
@@ -75,7 +80,10 @@ def _kernels_waits(launch: Launch) -> Iterator[Stuck]:
             detail = f"at {place}, waits for {' and '.join(needs)}"
             peers = tuple(sorted({*data_from, *room_to}))
             kind = "data" if data_from else "room"
-            yield Stuck(launch.gpu, kind, record.name, peers, detail, record.site, record.communicator)
+            coming = [pipe.ends.sender for pipe in empty if pipe.send_step > pipe.recv_step]
+            coming += [pipe.ends.receiver for pipe in full if pipe.head < pipe.recv_step]
+            where = record.site, record.communicator
+            yield Stuck(launch.gpu, kind, record.name, peers, detail, *where, tuple(coming))
 
 
 def _holders(task: Task) -> tuple[int, ...]:

@@ -24,17 +24,20 @@ def found(
     host: Host,
     parent: Member,
     name: str,
-    venue: Venue,
+    find_venue: Callable[[], Venue],
     wish: Wish,
     wrap: Callable[[Member | None], Result],
     timeout_us: float | None,
 ) -> Request[Result]:
-    """Meet at the `venue`. Those who wish for the same colour get one communicator, ranked by their keys."""
+    """Meet at a venue. Those who wish for the same colour get one communicator, ranked by their keys.
+
+    The venue is looked for only when the call is issued, so that a refused call does not use up its turn.
+    """
     site, meetings = caller(), list[Meeting]()
 
     def attend() -> Meeting:
         meeting = Meeting(host.world.engine, parent.gpu, [host.last], name, "host", site)
-        meeting.venue, meeting.offer = venue, wish
+        meeting.venue, meeting.offer = find_venue(), wish
         parent.own(meeting)
         meetings.append(meeting)
         return meeting
@@ -44,11 +47,12 @@ def found(
             raise InvalidUsage(
                 f"{name} was called off, by an abort or by an error in its group. Call it again."
             )
+        venue = meetings[0].venue
         venue.outcome = venue.outcome or _members(host.world, venue)
         return wrap(venue.outcome[parent.gpu])
 
     request = Request(host, name, [], result, timeout_us)
-    host.meet(attend)
+    host.meet(request, attend)
     return request
 
 

@@ -4,12 +4,13 @@ A program's calls return at once, so Python runs ahead of the virtual clock. Wha
 becomes a task, and everything that the thread does later comes after it.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+import sys
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from ncclmini.engine.gpu import Launch
 from ncclmini.engine.site import Site, caller
 from ncclmini.engine.tasks import Meeting, Pause, Task
-from ncclmini.errors import InvalidUsage
+from ncclmini.errors import InvalidArgument, InvalidUsage, NcclError
 from ncclmini.runtime.clique import Member
 from ncclmini.runtime.orders import Lane, Order
 from ncclmini.runtime.watch import Watch, overlaps
@@ -28,24 +29,49 @@ class Host:
         self.watch = Watch(world.findings)
         self.unawaited: dict[object, tuple[str, Site | None]] = {}
         self.groups: list[Site | None] = []  # where each open group was started
+        self.closed = False  # the program has been stopped from outside
+        self._handled_outside = sys.exception()
         self._orders: list[Order] = []
-        self._meetings: list[Callable[[], Meeting]] = []
+        self._meetings: dict[object, Callable[[], Meeting]] = {}  # by the request that waits for each
+        self._spoilt_by: BaseException | None = None
+
+    def check_not_stopping(self) -> None:
+        """A `finally` block must not wait once its program is closed, nor put off a Ctrl-C by waiting."""
+        if self.closed:
+            raise GeneratorExit
+        if isinstance(error := sys.exception(), KeyboardInterrupt) and error is not self._handled_outside:
+            raise error
 
     def start_group(self) -> None:
         self.groups.append(caller())
 
-    def end_group(self, *, discard: bool = False) -> None:
+    def spoil_group(self, error: BaseException) -> None:
+        """As in NCCL, an error in a group fails all of it, even if the program catches that error."""
+        if self.groups:
+            self._spoilt_by = self._spoilt_by or error
+
+    def end_group(self, *, quietly: bool = False) -> None:
         """Only the end of the outermost group issues anything. If one call is refused, none is made."""
         if not self.groups:
             raise InvalidUsage(
                 "There is no group to end. Call group_start() first, or use `with comm.group():`."
             )
         self.groups.pop()
-        if self.groups and not discard:
+        if self.groups:
             return
-        orders, meetings, self._orders, self._meetings = self._orders, self._meetings, [], []
-        if not discard:
-            self._issue(orders, meetings)
+        orders, meetings, error = self._orders, self._meetings, self._spoilt_by
+        self._orders, self._meetings, self._spoilt_by = [], {}, None
+        try:
+            if not error:
+                self._issue(orders, list(meetings.values()))
+                return
+        except NcclError:
+            self._withdraw(orders, meetings)
+            raise
+        self._withdraw(orders, meetings)
+        if not quietly:
+            kind = type(error) if isinstance(error, InvalidArgument) else InvalidUsage
+            raise kind(f"None of this group's calls was made, because of an error in it: {error}") from error
 
     def order(self, order: Order) -> None:
         """A call outside any group is a group of its own."""
@@ -56,9 +82,9 @@ class Host:
         self._orders.append(order)
         self._issue_unless_grouped()
 
-    def meet(self, make_meeting: Callable[[], Meeting]) -> None:
+    def meet(self, request: object, make_meeting: Callable[[], Meeting]) -> None:
         """Block on a meeting. Those of one group are attended at the same time."""
-        self._meetings.append(make_meeting)
+        self._meetings[request] = make_meeting
         self._issue_unless_grouped()
 
     def pause(self, gpu: int, duration: int, name: str, site: Site | None, locked: int = 0) -> Task:
@@ -80,10 +106,20 @@ class Host:
         self.groups.append(None)
         self.end_group()
 
+    def _withdraw(self, orders: list[Order], requests: Iterable[object]) -> None:
+        self.watch.forget(orders)
+        for request in requests:
+            self.unawaited.pop(request, None)
+
     def _issue(self, orders: list[Order], makers: list[Callable[[], Meeting]]) -> None:
         by_member: dict[Member, list[Order]] = {}
         for order in orders:
             by_member.setdefault(order.member, []).append(order)
+        for member in by_member:
+            if ending := member.clique.ledger.endings.get(member.gpu):
+                raise InvalidUsage(
+                    f"A communicator was {ending} inside a group that uses it. End the group first."
+                )
         works = [Work(member, its_orders) for member, its_orders in by_member.items()]
         self.world.findings += overlaps(orders)
         meetings = [make() for make in makers] + [

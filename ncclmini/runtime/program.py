@@ -1,6 +1,7 @@
 """Drives a user's `async` program by hand, from one `await` to the next, on the virtual clock."""
 
-from collections.abc import Coroutine
+import inspect
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
@@ -10,20 +11,27 @@ from ncclmini.engine.gpu import Launch
 from ncclmini.engine.hang import DIED, RETURNED, explain
 from ncclmini.engine.ledger import Finding, named
 from ncclmini.engine.tasks import Task
-from ncclmini.errors import InvalidUsage, Timeout
+from ncclmini.errors import InvalidArgument, InvalidUsage, Timeout
 from ncclmini.runtime.host import Host
 from ncclmini.runtime.request import Request
 from ncclmini.units import format_time, to_ps
 
 
 class Program:
-    def __init__(self, host: Host, coroutine: Coroutine[Any, Any, Any]) -> None:
+    def __init__(self, host: Host) -> None:
         self.result: Any = None
-        self._host, self._world, self._coroutine = host, host.world, coroutine
+        self._host, self._world = host, host.world
+        self._coroutine: Any = None
         self._who = named(host.gpus)
         self._float_errors: Any = np.geterr()  # the engine hides overflows, but not from the user's own code
         self._wait: Task | None = None
         self._over = False
+
+    def load(self, function: Callable[[Any], Coroutine[Any, Any, Any]], argument: object) -> None:
+        """Apart from `__init__`, so that whenever an interrupt comes, somebody holds the coroutine to close it."""
+        self._coroutine = function(argument) if callable(function) else None
+        if not inspect.iscoroutine(self._coroutine):
+            raise InvalidArgument("A program is a function defined with `async def`, and not yet called.")
 
     def resume(self, error: Exception | None = None) -> None:
         if self._over:
@@ -47,17 +55,23 @@ class Program:
 
     def die(self) -> None:
         """The process is gone, and its kernels with it."""
+        if self._over and not self._unfinished():
+            return  # it had already left
         self.close()
         self._world.fates |= dict.fromkeys(self._host.gpus, DIED)
-        for task in [task for task in self._world.engine.unfinished if task.gpu in self._host.gpus]:
+        for task in self._unfinished():
             task.cancel()
         for member in self._host.members:
             member.clique.notice_death(member.gpu)
 
     def close(self) -> None:
-        self._over = True
-        with suppress(Exception):  # the program's own clean-up, which can no longer await or call NCCL
-            self._coroutine.close()
+        self._over = self._host.closed = True
+        if inspect.iscoroutine(self._coroutine):
+            with suppress(Exception):  # from the program's own clean-up, which can no longer await
+                self._coroutine.close()
+
+    def _unfinished(self) -> list[Task]:
+        return [task for task in self._world.engine.unfinished if task.gpu in self._host.gpus]
 
     def _advance(self, error: Exception | None) -> object:
         try:
@@ -80,7 +94,7 @@ class Program:
             headline = (
                 f"{request.name} of {self._who} timed out after {format_time(request.timeout_us or 0)}."
             )
-            self.resume(explain(Timeout, headline, world.engine, world.ledgers, world.fates))
+            self.resume(explain(Timeout, headline, world.engine, world.ledgers, world.fates, self._host.gpus))
 
     def _check_ending(self) -> None:
         host = self._host
@@ -112,7 +126,10 @@ class Program:
         return ""
 
     def _advice(self, error: Exception) -> str:
-        if isinstance(error, TypeError) and "NoneType" in str(error) and "await" in str(error):
-            return " A call such as comm.all_reduce() only enqueues: leave out `await`, and await comm.synchronize()."
+        if isinstance(error, TypeError) and "await" in str(error):
+            if "NoneType" in str(error):
+                return " A call such as all_reduce() only enqueues: leave out `await`, and await comm.synchronize()."
+            if "method" in str(error):
+                return " Call it, with brackets, as in `await comm.synchronize()`."
         forgotten = self._forgotten_await()
         return f" {forgotten}" if forgotten else ""

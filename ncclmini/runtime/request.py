@@ -29,6 +29,7 @@ class Request(Generic[Result]):
 
     def __await__(self) -> Generator["Request[Result]", None, Result]:
         self.host.unawaited.pop(self, None)
+        self.host.check_not_stopping()
         if self.host.groups:
             raise InvalidUsage(
                 f"{self.name} is awaited inside a group, whose calls start only when it ends. Await it afterwards."

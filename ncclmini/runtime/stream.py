@@ -1,5 +1,6 @@
 """A stream is a GPU's to-do list: its kernels run one after another, while the host goes on."""
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 
@@ -24,9 +25,9 @@ class Stream:
     ) -> None:
         """Enqueue a kernel of your own that takes `time_us`. When it ends, `effect()` changes your buffers."""
         duration = to_ps(quantity("time_us", time_us))
-        if effect is not None and not callable(effect):
+        if effect is not None and (not callable(effect) or inspect.iscoroutinefunction(effect)):
             raise InvalidArgument(
-                f"effect must be a function, not yet called, such as a lambda. Got {effect!r}."
+                f"effect must be a plain function, not yet called, such as a lambda. Got {effect!r}."
             )
         host, lane, site = self._host, self._lane, caller()
         after = [host.launch_cost(lane.gpu, site), lane.last]
@@ -44,8 +45,10 @@ class Stream:
         return Request(self._host, "stream.synchronize()", [self._lane.last], lambda: None, timeout_us)
 
     def _apply(self, effect: Callable[[], object], name: str) -> None:
+        queues = self._host.world.engine.gpu_queues
+        running = [task for gpu in self._host.gpus for task in queues.get(gpu, []) if task.running]
         try:
-            with self._host.watch.user_code(f"the kernel {name!r}, in another stream,", only_running=True):
+            with self._host.watch.user_code(f"the kernel {name!r}, in another stream,", running):
                 effect()
         except Exception as error:
             error.add_note(f"Raised by the kernel {name!r} of rank {self._lane.gpu}.")

@@ -1,8 +1,9 @@
 """How a simulation ended: in a hang, or with mistakes that real NCCL would not have mentioned."""
 
-from ncclmini.engine.hang import RETURNED, explain, never_made
+from ncclmini.engine.causes import never_made
+from ncclmini.engine.hang import RETURNED, explain
 from ncclmini.engine.ledger import Finding, named
-from ncclmini.engine.mismatch import compare
+from ncclmini.engine.mismatch import compare, wrong_peer
 from ncclmini.errors import Hang
 from ncclmini.runtime.world import World
 
@@ -20,7 +21,8 @@ def mistakes(world: World) -> list[Finding]:
         excused = "aborted" in ledger.endings.values() or any(
             world.fates[gpu] != RETURNED for gpu in ledger.gpus
         )
-        for trouble in compare(ledger):
+        guess = None if excused else wrong_peer(ledger)
+        for trouble in [guess] if guess else compare(ledger):
             if isinstance(trouble, Finding):
                 advice = " NCCL checks none of this, and the results cannot be trusted."
                 found.append(trouble._replace(text=trouble.text + advice))

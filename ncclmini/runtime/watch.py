@@ -1,15 +1,15 @@
 """Watches the user's buffers, for overlaps that NCCL does not allow and for changes while a call is in flight."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
 from ncclmini.buffers import is_in_place
 from ncclmini.engine.arithmetic import Array
-from ncclmini.engine.gpu import Launch
 from ncclmini.engine.ledger import Finding
+from ncclmini.engine.tasks import Task
 from ncclmini.runtime.orders import Order
 
 _IN_PLACE = {
@@ -21,6 +21,7 @@ _IN_PLACE = {
 }
 
 Region = tuple[int, int]  # an address and a size
+Use = tuple[Region, Order]
 
 
 def overlaps(orders: Sequence[Order]) -> Iterator[Finding]:
@@ -35,19 +36,22 @@ def overlaps(orders: Sequence[Order]) -> Iterator[Finding]:
                 f"has buffers that overlap, so its result is undefined. To work in place, {rule}.",
             )
     uses = [(_region(array), written, order) for order in orders for written, array in _buffers(order)]
-    open_uses: list[tuple[Region, bool, Order]] = []
+    readers: list[Use] = []  # of those that start lower down, the ones that may still reach this far
+    writers: list[Use] = []
     for region, written, order in sorted(uses, key=lambda use: use[0]):
-        open_uses = [use for use in open_uses if sum(use[0]) > region[0]]
-        for other_region, other_written, other in open_uses:
+        writers = [use for use in writers if sum(use[0]) > region[0]]
+        if written:
+            readers = [use for use in readers if sum(use[0]) > region[0]]
+        for other_region, other in writers + readers if written else writers:
             to_itself = region == other_region and all(_is_to_itself(one) for one in (order, other))
-            if other is not order and (written or other_written) and not to_itself:
+            if other is not order and not to_itself:
                 first, second = sorted((order, other), key=orders.index)
                 advice = (
                     "A group's calls run in any order, and one of these writes there. Use separate buffers."
                 )
                 yield _about("group", second, f"shares memory with {first.name}, in the same group. {advice}")
                 return
-        open_uses.append((region, written, order))
+        (writers if written else readers).append((region, order))
 
 
 class Watch:
@@ -55,11 +59,19 @@ class Watch:
 
     def __init__(self, findings: list[Finding]) -> None:
         self._findings = findings
-        self._in_flight: dict[Launch, Sequence[Order]] = {}
+        self._in_flight: dict[Region, dict[Task, tuple[Array, bool, Order]]] = {}
+        self._regions: dict[Task, list[Region]] = {}
         self._seen: dict[Region, tuple[int, Array, bool, Order]] | None = None
 
-    def add(self, launch: Launch, orders: Sequence[Order]) -> None:
-        self._in_flight[launch] = orders
+    def add(self, launch: Task, orders: Sequence[Order]) -> None:
+        """Kept by region, so that a thousand calls on one buffer cost no more to watch than one."""
+        uses = {
+            _region(array): (array, written, order) for order in orders for written, array in _buffers(order)
+        }
+        for region, use in uses.items():
+            self._in_flight.setdefault(region, {})[launch] = use
+        self._regions[launch] = list(uses)
+        launch.when_done(self._remove)
 
     def note(self, order: Order) -> None:
         """Remember what the buffers hold now, unless an earlier call already has."""
@@ -67,13 +79,30 @@ class Watch:
             if self._seen is not None and _region(array) not in self._seen:
                 self._seen[_region(array)] = _checksum(array), array, written, order
 
+    def forget(self, orders: Sequence[Order]) -> None:
+        """These calls were refused, so their buffers are free."""
+        if self._seen:
+            refused = set(orders)
+            self._seen = {region: seen for region, seen in self._seen.items() if seen[-1] not in refused}
+
+    def _remove(self, launch: Task) -> None:
+        for region in self._regions.pop(launch):
+            del self._in_flight[region][launch]
+            if not self._in_flight[region]:
+                del self._in_flight[region]
+
     @contextmanager
-    def user_code(self, doer: str, *, only_running: bool = False) -> Iterator[None]:
-        self._in_flight = {task: orders for task, orders in self._in_flight.items() if not task.done}
+    def user_code(self, doer: str, among: Iterable[Task] | None = None) -> Iterator[None]:
+        """Watch the buffers of every unfinished call, or only of those `among` some tasks."""
         self._seen = {}
-        for launch, orders in self._in_flight.items():
-            for order in orders if not launch.cancelled and (launch.running or not only_running) else ():
-                self.note(order)
+        if among is None:
+            uses = [(region, next(iter(users))) for region, users in self._in_flight.items()]
+        else:
+            uses = [(region, task) for task in among for region in self._regions.get(task, [])]
+        for region, launch in uses:
+            if not launch.cancelled:
+                array, written, order = self._in_flight[region][launch]
+                self._seen[region] = _checksum(array), array, written, order
         yield
         seen, self._seen = self._seen, None
         for checksum, array, written, order in seen.values():

@@ -47,7 +47,7 @@ class World:
     ledgers: list[Ledger] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)  # to become warnings
     fates: dict[int, str] = field(default_factory=dict)  # by GPU, once its program is over
-    ranks_taken: dict[object, dict[int, int]] = field(default_factory=dict)  # by unique id: each rank's GPU
+    ranks_taken: dict[object, dict[int, int]] = field(default_factory=dict)  # by unique id: each GPU's rank
     _venues: dict[Hashable, Venue] = field(default_factory=dict)
 
     def venue(self, key: Hashable, invited: Sequence[int], size: int | None = None) -> Venue:
