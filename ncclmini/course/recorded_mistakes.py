@@ -33,7 +33,10 @@ def recorded_mistakes() -> Table:
         real, simulated = _recorded(programs[scenario]["seen"]), _replayed(programs[scenario]["calls"])
         rows.append([*calls.split(" | "), real, "the same" if simulated == real else simulated])
     headers = ["Rank 0 calls", "Rank 1 calls", "Real NCCL (recorded)", "Simulated"]
-    return Table(headers, rows, "Rank 0 holds ones and rank 1 twos, so a right sum is 3 everywhere")
+    caption = (
+        "Rank 0 holds ones and rank 1 twos, so a right sum is all 3s. Braces list an output's distinct values"
+    )
+    return Table(headers, rows, caption)
 
 
 def _recorded(seen: list[dict[str, Any]]) -> str:
@@ -68,5 +71,5 @@ def _hangs(ranks: list[int]) -> str:
 def _finishes(values: list[list[float]]) -> str:
     held = [", ".join(f"{value:.{8 if value < 1e8 else 10}g}" for value in sorted(some)) for some in values]
     if held[0] == held[1]:
-        return f"both finish, holding {held[0]}"
-    return f"both finish: rank 0 holds {held[0]}; rank 1 holds {held[1]}"
+        return f"both finish, with values {{{held[0]}}}"
+    return f"both finish: rank 0 with values {{{held[0]}}}, rank 1 with {{{held[1]}}}"

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ncclmini as nm
+from ncclmini.course.call_logs import call_logs, mystery_job
 from ncclmini.course.recorded_mistakes import recorded_mistakes
 from ncclmini.course.symptoms import attempt
 
@@ -75,3 +76,36 @@ def test_a_symptom_folds_its_cause_away():
     symptom, folded = attempt(sum_in_turn, [{"w": np.ones(4)}, {}]).html().split("<details>")
     assert "never made" not in symptom
     assert "never made" in folded
+
+
+def test_the_logs_first_differ_at_call_5_on_rank_2_and_the_job_hangs_at_call_9():
+    outcome = mystery_job()
+    number, *calls = next(row for row in call_logs(outcome.trace).rows if len(set(row[1:])) > 1)
+    assert int(number) == 5
+    assert calls[0] == calls[1] == calls[3] != calls[2]
+    assert {stuck.call.split(",")[0] for stuck in outcome.stall.stuck if stuck.peers} == {"call 9"}
+
+
+def test_simple_counts_slots_where_ll_waits_for_every_flag():
+    def run(*lengths):
+        inputs = [{"w": np.ones(length, np.float32)} for length in lengths]
+        return attempt(sum_in_turn, inputs, nm.Cluster.preset("h100-tcp", nodes=2))
+
+    small, large = run(1000, 1001), run(2**20, 2**21)
+    assert small.stall
+    assert {move.protocol for move in small.trace.transfers} == {"LL"}
+    assert large.stall is None
+    slices = sorted((move.sender, move.protocol, move.payload_size) for move in large.trace.transfers)
+    assert slices == [(0, "Simple", 2**19)] * 8 + [(1, "Simple", 2**20)] * 8
+
+
+@pytest.mark.parametrize(
+    ("length", "connected", "hangs"), [(2**20, True, False), (2**20 + 1, True, True), (256, False, True)]
+)
+def test_ungrouped_sends_finish_only_if_connected_and_within_4_mib(length, connected, hangs):
+    async def job(comm, block):
+        comm.send(block, (comm.rank + 1) % 3)
+        comm.recv(np.empty_like(block), (comm.rank - 1) % 3)
+        await comm.synchronize()
+
+    assert bool(attempt(job, [np.ones(length, np.float32)] * 3, connected=connected).stall) == hangs

@@ -8,17 +8,18 @@
 # By the end you can
 #
 # - say why some mistakes hang and others finish with wrong numbers;
-# - follow a wait graph to the rank at fault, and mend the job;
+# - find the rank at fault from a wait graph or from logs, and mend the job;
 # - tell a late rank from a slow link, and carry on after a rank has died;
-# - collect the same evidence on a real cluster.
+# - say where to look on a real cluster.
 #
-# About 90 minutes. Builds on chapters [03](03_api.ipynb), [05](05_protocols.ipynb) and [09](09_ring_algorithms.ipynb). Follows sections II-A and VII of Hu et al., *Demystifying NCCL* (arXiv 2507.04786).
+# About 90 minutes. Builds on chapters [03](03_api.ipynb), [05](05_protocols.ipynb), [08](08_primitives.ipynb) and [09](09_ring_algorithms.ipynb). Follows sections II-A and VII of Hu et al., *Demystifying NCCL* (arXiv 2507.04786).
 
 # %%
 import numpy as np
 
 import ncclmini as nm
 from ncclmini.course import check, hint
+from ncclmini.course.call_logs import call_logs, mystery_job
 from ncclmini.course.recorded_mistakes import recorded_mistakes
 from ncclmini.course.symptoms import attempt
 from ncclmini.units import KiB, MiB, format_size
@@ -34,7 +35,7 @@ from ncclmini.viz.wait_graph import WaitReport
 # An NCCL kernel waits by reading a flag or a counter over and over until a neighbour changes it. That is why a stuck GPU
 # looks fully busy. The kernel has no deadline, so if the neighbour never acts, it waits for ever: a **hang**.
 #
-# Our simulator can see every rank at once, so it notices when nothing can move, and raises `nm.Hang`. Let us provoke one.
+# Our simulator can see every rank at once, so it notices when nothing can move, and raises `nm.Hang`.
 # `attempt(job, inputs)` runs `job(comm, inputs[rank])` on each rank of an ideal cluster, with connections already set
 # up, and catches the hang as `.stall`.
 #
@@ -54,59 +55,23 @@ WaitReport(attempt(skip_one, [False, True, False, False]).stall)
 
 # %% [markdown]
 # This is a **wait graph**: an arrow leads from each stuck rank to a rank that it needs. Neighbours talk through a FIFO, a
-# queue of eight slots, so a kernel can lack two things. Rank 2 lacks *data*, since rank 1 sends none. Rank 0 lacks *room*,
-# since rank 1 never empties the slots. Rank 3 can only tell you that rank 2 has gone quiet, and rank 2 has done nothing wrong.
+# queue of eight slots, so a kernel can lack two things. Rank 2 lacks *data*, since rank 1 sends none. Rank 0 lacks *room*:
+# under the Simple protocol a chunk takes four slots however small it is, so the third must wait for rank 1 to empty some.
+# Rank 3 can only tell you that rank 2, which is innocent, has gone quiet. So follow the arrows.
 #
-# So do not stop at the rank that complains. Follow the arrows, and one of two things will happen.
-#
-# - **They end** at a rank that waits for nobody. It has returned, died, or is busy elsewhere. Ask why it did not call.
+# - **They end** at a rank that waits for nobody. It has returned, died, or is busy elsewhere. Ask why it did not call,
+#   and whether others, with no arrow to them, did the same.
 # - **They go round in a circle**, which is a **deadlock**. Ask what the ranks in it disagree about, or what each has
 #   queued behind the call that is stuck.
 #
-# From now on you get the symptom, with the simulator's explanation folded beneath it. Diagnose first. Then copy the job's
-# body into the exercise and mend it. Each check tries several rank counts, and demands that the job finishes, draws no
-# warning from the simulator, and still serves its purpose.
-#
-# ### Exercise 1: The log line
-#
-# This job ran well until somebody added logging. Rank 0 should return the mean of all the ranks' losses, and the others
-# `None`. About five lines. If you are stuck, try `hint("mend_mean_loss")`.
-
-
-# %%
-async def broken_mean_loss(comm, loss):
-    x = np.array([loss], np.float32)
-    if comm.rank == 0:  # one line in the log is enough
-        comm.all_reduce(x, x, op="avg")
-        await comm.synchronize()
-        return float(x[0])
-    return None
-
-
-attempt(broken_mean_loss, [0.5, 1.0, 3.0])
-
-
-# %%
-async def mean_loss(comm, loss):
-    ### BEGIN SOLUTION
-    x = np.array([loss], np.float32)
-    comm.all_reduce(x, x, op="avg")
-    await comm.synchronize()
-    return float(x[0]) if comm.rank == 0 else None
-    ### END SOLUTION
-
-
-check("mend_mean_loss", mean_loss)
-
-# %% [markdown]
 # ## When ranks disagree
 #
 # How does NCCL know that your AllReduce and mine belong together? It doesn't. Each rank works out a schedule from its own
 # arguments, and takes whatever comes next out of the FIFO. **Calls pair by order alone**: my seventh collective on a
 # communicator meets your seventh, whatever they are.
 #
-# We ran some mismatched programs on real NCCL 2.28.9, as two processes that shared one H100 and talked over sockets.
-# A program that was still busy after three seconds counts as hung.
+# We ran mismatched programs on real NCCL 2.28.9, as two processes sharing one H100 over sockets. Three seconds without
+# finishing counts as a hang.
 #
 # > **Predict.** Hang, error or wrong answer? (a) One rank passes 1,000 elements and the other 1,001. (b) One passes 4 MiB
 # > and the other 8 MiB. (c) One asks for the sum and the other for the maximum.
@@ -115,21 +80,39 @@ check("mend_mean_loss", mean_loss)
 recorded_mistakes()
 
 # %% [markdown]
-# Not one error. Being out by one element hung the job, while being out by a million did not. What matters is whether
-# the two schedules happen to expect the same traffic. If a rank waits for something that is never sent, it hangs. If every
-# wait is met, it finishes with whatever arrived. With sum against max, each rank applied its own operator to the chunk that it
-# completes, and they agreed on an answer that is half one and half the other. The huge integers are the bits of the float 1.0,
-# read as an int32.
+# Look at what each receiver waits for. The large call uses Simple, which counts slots and never asks how full they are.
+# In our replay both ranks send eight slices, rank 0's of 512 KiB and rank 1's of 1 MiB. Every wait is met, and rank 1 reads
+# half of each slice from memory that nobody wrote. The small call uses LL, which waits for a flag beside every piece of
+# data, so a few missing elements stop it for ever. **Out by one hangs; out by a million finishes.**
+#
+# With sum against max, each rank applied its own operator to half the array. And 1065353216 is the float 1.0 read as an
+# int32: add the integer 2, read it as a float, and you have 1.0000002.
 #
 # > **A common belief.** "If the ranks' arguments differ, NCCL will fail, or at least hang." It checks that each call makes
 # > sense by itself, such as that the root exists (`src/misc/argcheck.cc`), and never compares counts between ranks. The
 # > outcome is undefined: on another machine, or with another protocol, the table may differ.
 #
-# The simulator does compare the ranks' calls, and warns if they differ. Is that enough to keep us safe?
+# ### Exercise 1: Read the logs
+#
+# A real cluster draws no graph, but each rank can log its calls. This job should sum three gradients in every training step.
+# It hangs; suppose that rank 0 times out first. Which rank is at fault, and at which call do the logs first show it? Stuck? Try `hint("read_the_logs")`.
+
+# %%
+call_logs(mystery_job().trace)
+
+# %%
+culprit = {}
+culprit["rank"] = 2  ### SOLUTION
+culprit["call"] = 5  ### SOLUTION
+check("read_the_logs", culprit)
+
+# %% [markdown]
+# From now on you get a job and its symptom. Diagnose it, then copy its body into the exercise and mend it. Your version must
+# finish, serve its purpose, and draw no warning from the simulator, which does compare the ranks' calls.
 #
 # ### Exercise 2: The model that learns badly
 #
-# Each rank has a dict of gradients, filled in the order in which they became ready. Every rank should return a dict with
+# Each rank has a dict of gradients. Every rank should return a dict with
 # the sum of each gradient under its name. All ranks have the same names, whatever those are. About four lines.
 #
 # > **Predict.** Below, the right sums are 3 for `w1` and 300 for `w2`. Will the job hang? Will the two ranks agree? Will
@@ -162,17 +145,21 @@ async def sum_gradients(comm, gradients):
 check("mend_sum_gradients", sum_gradients)
 
 # %% [markdown]
-# That was the worst bug in this chapter. The job finished, the sums were wrong, and even our all-seeing simulator found
-# nothing. Both ranks asked twice for the sum of two float64s, which is exactly what a correct program asks. The names exist
-# only in your Python, so **no tool that watches the calls can detect the swap**. And a transformer is full of tensors of one shape.
-# Only a test that knows what the data means, such as comparing the replicas' weights now and then, will catch it. A hang is the lucky outcome.
+# <details><summary>After you have tried: the worst bug in this chapter</summary>
+#
+# The sums were wrong, and even our all-seeing simulator found nothing. Both ranks asked twice for the sum of two float64s,
+# exactly as a correct program would. The names exist only in your Python, so **no tool that watches the calls can detect the
+# swap**, and a large model is full of arrays of one shape. Only a test that knows what the data means, such as comparing the
+# ranks' weights now and then, will catch it. A hang is the lucky outcome.
+#
+# </details>
 #
 # ## It works on my machine
 #
 # ### Exercise 3: It passed its tests
 #
-# Every block travels two hops round the ring, so each rank returns the block from two ranks back. Here all the calls match,
-# and chapter 03 may have made you suspicious already.
+# Every block travels two hops round the ring, so each rank returns the block from two ranks back. All the calls match.
+# In the timeline, a send that need not wait is too brief to see.
 #
 # > **Predict.** The unit test uses 1 KiB and passes. How large can the block grow before the job hangs? Does that depend on
 # > whether the connections are up?
@@ -201,8 +188,14 @@ explore(
     connections=Choice(["already up", "not yet set up"], label="Connections"),
 )
 
+# %%
+Fold("After you have predicted: 8 MiB, connections up", try_passing(8 * MiB, "already up"))
+
+# %%
+Fold("After you have predicted: 1 KiB, connections not yet set up", try_passing(KiB, "not yet set up"))
+
 # %% [markdown]
-# And this is what happened in production, with blocks of 8 MiB:
+# In production, the blocks were larger:
 
 # %%
 attempt(broken_pass_on, [np.ones(2 * MiB, np.float32) for rank in range(3)])
@@ -228,12 +221,16 @@ async def pass_on(comm, block):
 check("mend_pass_on", pass_on)
 
 # %% [markdown]
-# A small send fits in the FIFO and finishes with nobody listening, so the test passed by luck. Real NCCL did likewise on two
-# ranks: 256 bytes finished and 64 MiB hung (recorded). The threshold depends on the version and the transport. And a
-# connection is set up at its first use, which blocks the calling thread until the peer joins in, whatever the size.
+# <details><summary>After you have tried: why the test passed</summary>
 #
-# That blocking also traps one thread that drives several GPUs without a group: its call for GPU 0 waits for GPU 1, whose
-# call is on the next line. A third kind of luck concerns the GPU itself.
+# A send that fits in the FIFO finishes with nobody listening. Ours has eight slots of 512 KiB, so 4 MiB passes and one element
+# more hangs (simulated). Real NCCL finished with 256 bytes and hung with 64 MiB (recorded); its threshold depends on the version
+# and the link. And a connection is set up at first use, which blocks the calling thread until the peer joins in, whatever the size.
+# That also traps one thread driving several GPUs without a group.
+#
+# </details>
+#
+# ## Two communicators at once
 #
 # > **Predict.** Two ranks each make one AllReduce on each of two communicators, in separate streams, but in opposite orders.
 # > Calls pair within a communicator, so nothing is mismatched. What could go wrong?
@@ -249,26 +246,25 @@ async def two_communicators(comm, backwards):
     await other.synchronize()
 
 
-for room in (2, 1):
-    stall = attempt(two_communicators, [False, True], max_kernels=room).stall
-    print(f"Kernels that fit on a GPU at once: {room}. The job {'hangs' if stall else 'finishes'}.")
-WaitReport(stall)
+for limit in (2, 1):
+    stall = attempt(two_communicators, [False, True], max_kernels=limit).stall
+    print(f"Kernels that a GPU can run at once: {limit}. The job {'hangs' if stall else 'finishes'}.")
+Fold("The wait graph and the full report", WaitReport(stall))
 
 # %% [markdown]
-# A waiting kernel keeps its place on the GPU, and CUDA does not promise that two streams will run side by side. Each GPU is
-# occupied by a kernel whose partner cannot start. So launch in one order on every rank, across *all* communicators, and
+# A waiting kernel keeps its place on the GPU, and nothing promises that two streams will run side by side. Each GPU is
+# held by a kernel that waits for data from one that cannot start. So launch in one order on every rank, across *all* communicators, and
 # enforce it by sharing a stream or with `stream.wait_for`.
 #
 # ## When the data decides
 #
-# In the next two jobs every rank runs the same lines, and there is no `if` in sight. Watch for anything that a rank
-# decides from what only it knows.
-#
 # ### Exercise 4: The ragged evaluation
 #
 # Eight test examples have been shared among three ranks. Every rank should return all the float32 scores in one array,
-# in rank order, with nothing lost or added. A score can be any number, and a rank may have none. Budget: no block longer than
-# the longest share, and a few numbers besides. About ten lines.
+# in rank order, with nothing lost or added. A score can be any value, even NaN (not a number), and a rank may have none.
+# Budget: a rank may contribute as many values as the longest share holds, plus four. About ten lines.
+#
+# > **Predict.** The shares hold 3, 3 and 2 scores, and the protocol is Simple. Will the job hang?
 
 
 # %%
@@ -280,6 +276,9 @@ async def broken_gather_scores(comm, scores):
 
 
 attempt(broken_gather_scores, np.array_split(np.arange(1, 9, dtype=np.float32), 3))
+
+# %% [markdown]
+# As with 4 MiB against 8, every slot that was awaited arrived. But rank 2 lost scores, and the others gained zeros.
 
 
 # %%
@@ -303,7 +302,7 @@ check("mend_gather_scores", gather_scores)
 # %% [markdown]
 # ### Exercise 5: The end of the epoch
 #
-# This one runs for hours and hangs at the very end of an **epoch**, one pass through the training data. `batches` is an
+# This one hangs at the very end of an **epoch**, one pass through the training data. `batches` is an
 # iterator, with no `len`, that yields a gradient of four float32s for each of this rank's batches. Every rank should return
 # the same list: for each step, the mean over the ranks *that had a batch* in that step. Throw no batch away. About twelve lines.
 
@@ -341,8 +340,12 @@ async def run_epoch(comm, batches):
 check("mend_run_epoch", run_epoch)
 
 # %% [markdown]
-# The two mends share a rule: whatever decides a call's size, or whether it is made, must first be agreed by all ranks.
-# That goes for stopping early and for skipping a batch whose loss is NaN, too.
+# <details><summary>After you have tried: what the two mends share</summary>
+#
+# Whatever decides a call's size, or whether it is made, must first be agreed by all ranks. That goes for stopping early and
+# for skipping a bad batch, too.
+#
+# </details>
 #
 # ## The slow and the dead
 #
@@ -350,8 +353,7 @@ check("mend_run_epoch", run_epoch)
 # you have each rank time its AllReduce. We use a slow network, on which a healthy call takes 10 ms (simulated), and
 # small FIFOs, so that our 4 MB make many loops round the ring, as a real gradient would.
 #
-# > **Predict.** One of four ranks spends an extra 40 ms loading its data. Look at the stopwatches below: whose machine
-# > would you send for repair?
+# > **Predict.** Rank 2 spends an extra 40 ms loading its data. Whose stopwatch will show the longest time?
 
 
 # %%
@@ -365,12 +367,11 @@ async def timed(comm, loading_us):
 
 
 slow_network = {"cluster": nm.Cluster.ideal(4, bandwidth=0.6), "env": {"NCCL_BUFFSIZE": 128 * KiB}}
-loading_us = np.roll([40_000, 0, 0, 0], 2026).tolist()  # moved, so that you cannot read off the answer
-straggling = attempt(timed, loading_us, **slow_network)
+straggling = attempt(timed, [0, 0, 40_000, 0], **slow_network)
 stopwatches(straggling.results)
 
 # %%
-Fold("After you have chosen: the same run on one shared clock", stream_timeline(straggling.trace))
+stream_timeline(straggling.trace, title="The same run on one shared clock")
 
 # %% [markdown]
 # A stopwatch starts when its own rank arrives, but nobody can finish without everybody's data. So all stop at about the
@@ -391,9 +392,12 @@ explore(
     slowdown=Slider([1, 1.5, 2], label="Link 0 → 1 is slower by", show="{}×".format),
 )
 
+# %%
+Fold("After you have predicted: nobody late, and one link at half speed", try_faults(late_ms=0, slowdown=2))
+
 # %% [markdown]
 # Every chunk of a ring crosses nearly every link, so one slow link slows everybody: at half speed, to nearly twice the time.
-# One short bar means a late rank. When all the bars are long, suspect the network, and test smaller sets of nodes to find the link.
+# One short bar means a late rank. When all the bars are long, suspect the network.
 #
 # A dead rank is a straggler that never arrives. A peer across the network may notice its connection close, and then finds an
 # error in `comm.async_error`, if it looks. Peers in the same machine see only a flag that never changes. So recovery is your job:
@@ -402,7 +406,7 @@ explore(
 # |:--|:--|:--|
 # | Stop waiting, though the call stays queued | `await comm.synchronize(timeout_us=1000)` raises `nm.Timeout` | None: you poll the stream, and watch a clock |
 # | Cancel this rank's calls, and free its communicator | `comm.abort()` | `ncclCommAbort` |
-# | Abort, and get a new communicator without some ranks | `await comm.shrink(ranks, abort=True)`, on every survivor | `ncclCommShrink` |
+# | Abort, and get a communicator without the ranks listed in `dead` | `comm = await comm.shrink(dead, abort=True)`, on every survivor | `ncclCommShrink` |
 #
 # > **Paper and NCCL.** The paper presents `ncclCommAbort` as the way out of a failure or deadlock, and fault tolerance as
 # > a wish for the future. An abort frees only the rank that calls it, so each survivor must make its own. NCCL 2.28 can also
@@ -410,9 +414,9 @@ explore(
 #
 # ### Exercise 6: Outlive a rank
 #
-# The author of this job knew about timeouts. `dead_ranks()` stands for the cluster's scheduler, and lists the ranks that have
+# `dead_ranks()` stands for the cluster's scheduler, and lists the ranks that have
 # died so far. Every survivor should return the mean of the *survivors'* gradients. At most one rank dies, before the call or in
-# the middle of it. A rank may instead be several milliseconds late, and must then be waited for. Budget: 3 ms to recover from a death.
+# the middle of it. A rank may instead be several milliseconds late, and must then be waited for, with no abort. Budget: 3 ms to recover from a death.
 # There is more than one bug. About ten lines.
 
 
@@ -458,28 +462,28 @@ check("mend_survive", survive)
 #
 # ## On a real cluster
 #
-# Nothing will draw the graph for you, but you can rebuild it. In PyTorch a **watchdog** thread ends the process when a
-# collective overruns its timeout, by default ten minutes. That tells you who waited, and seldom who was at fault. These
-# tools change between versions, so check the spellings against yours.
+# In PyTorch a **watchdog** thread ends the process when a
+# collective overruns its timeout, by default ten minutes. That tells you who waited, and seldom who was at fault.
+# Check these spellings against your versions.
 #
 # | Ask, in this order | How | It finds |
 # |:--|:--|:--|
-# | Is everybody alive? | The *earliest* error in any rank's log; `dmesg` for GPU faults and out-of-memory kills; `ncclras`, NCCL's status client | Job 6 |
-# | Where is each rank? | `py-spy dump --pid PID` prints a live process's Python stack. Look for the odd one out | Jobs 1 and 5, stragglers |
-# | Did they make the same calls? | Log them with `NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=COLL`, or PyTorch's flight recorder, which keeps each rank's latest calls. Find the *first* difference | Jobs 1, 4 and 5 |
-# | Do matching calls wait in a circle? | In those logs, look for ungrouped sends, and for communicators used in different orders | Job 3 |
+# | Is everybody alive? | The *earliest* error in any rank's log; `dmesg`, the operating system's log, for GPU faults and out-of-memory kills; `ncclras`, NCCL's status client | Exercise 6 |
+# | Where is each rank? | `py-spy dump --pid PID` prints a live process's Python stack. Look for the odd one out | Exercise 5, stragglers |
+# | Did they make the same calls? | Log them with `NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=COLL`, or PyTorch's flight recorder, which keeps each rank's latest calls. Find the *first* difference | Exercises 1, 4 and 5 |
+# | Do matching calls wait in a circle? | In those logs, look for ungrouped sends, and for communicators used in different orders | Exercise 3 |
 # | Is it the network? | Run nccl-tests on the same nodes. If that fails too, halve the set until you have the culprit | Bad links and settings |
 #
-# Job 2 appears in no row. And a longer timeout helps only if somebody is merely late.
+# Exercise 2 appears in no row. And a longer timeout helps only if somebody is merely late.
 #
 # ## Recap
 #
 # - Calls pair by order alone, and nobody compares their arguments. A mismatch may hang, or finish with wrong numbers.
-# - Swapped calls with identical arguments look exactly like a correct program.
+# - Swapped calls with identical arguments look correct.
 # - Follow the arrows to a rank that is not waiting, or round a circle.
-# - Finishing once proves little: size, connections and room on the GPU can all hide a deadlock.
+# - Finishing once proves little: small sizes, ready connections and an idle GPU can all hide a deadlock.
 # - The straggler reports the shortest time.
-# - To outlive a rank: time out, learn who died, abort, shrink, and repeat the call from an intact input.
+# - To outlive a rank: time out, learn who died, shrink with `abort=True`, and repeat the call from an intact input.
 #
 # ## Questions you can now answer
 #
@@ -494,13 +498,6 @@ check("mend_survive", survive)
 #
 # One rank may have made an extra call, or skipped one, so that different collectives meet. Compare the histories position by position.
 # ([Asked on GitHub](https://github.com/pytorch/pytorch/issues/140563).)
-#
-# </details>
-#
-# <details><summary>How can calls on separate communicators and streams deadlock?</summary>
-#
-# Streams need not run side by side, so each GPU may be held by a kernel whose partner cannot start.
-# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/783).)
 #
 # </details>
 #

@@ -10,6 +10,7 @@ import numpy as np
 from ncclmini.communicator import Communicator
 from ncclmini.course.compare import difference
 from ncclmini.course.exercise import Exercise, NotYet, trying
+from ncclmini.course.judges import parts, value
 from ncclmini.course.symptoms import Job, Outcome, attempt
 from ncclmini.engine.arithmetic import Array
 from ncclmini.runtime.faults import Faults
@@ -42,17 +43,6 @@ def _mended(
         if problem := difference(got, right, tolerance=1e-5, name=f"rank {rank}'s result"):
             raise NotYet(f"with {case}, {problem}\n{if_wrong}")
     return outcome
-
-
-def judge_mean_loss(job: Job) -> str:
-    for k in RANK_COUNTS:
-        losses = [1.5 + rank**2 for rank in range(k)]
-        _mended(
-            job, f"{k} ranks", losses, [sum(losses) / k, *[None] * (k - 1)],
-            if_stuck="Does every rank make the call?",
-            if_wrong="Rank 0 returns the mean over all ranks, after synchronising. The others return None.",
-        )  # fmt: skip
-    return "on 2, 3 and 5 ranks, everybody contributes and only rank 0 reports."
 
 
 def judge_sum_gradients(job: Job) -> str:
@@ -94,11 +84,13 @@ def judge_gather_scores(job: Job) -> str:
     for lengths in ((2, 2), (3, 2), (1, 4, 2), (3, 0, 7, 7, 1), (5, 300, 2)):
         scores = [_numbers(rank, length) for rank, length in enumerate(lengths)]
         scores[0][-1], scores[-1][-1] = 0, -1  # the values that one is tempted to pad with
+        if lengths[1] > 3:
+            scores[1][:3] = np.nan, np.inf, -np.inf
         outcome = _mended(
             job, f"{len(lengths)} ranks holding {lengths} scores", scores,
             [np.concatenate(scores)] * len(lengths),
             if_stuck="Does every rank pass the same count to each call?",
-            if_wrong="Keep every real score, zeros too, and none of the padding.",
+            if_wrong="Keep every real score, NaNs and zeros too, and none of the padding.",
         )  # fmt: skip
         budget = 2 * len(lengths) * (4 * max(lengths) + 16)
         if max(map(outcome.trace.bytes_sent, range(len(lengths)))) > budget:
@@ -145,6 +137,8 @@ def _survives(job: Job, k: int, event: str, faults: Faults, if_stuck: str, if_wr
         [None if rank in faults.dies else mean for rank in range(k)],
         if_stuck=if_stuck, if_wrong=if_wrong, faults=faults,
     )  # fmt: skip
+    if not faults.dies and any(activity.cancelled for activity in outcome.trace.activities):
+        raise NotYet(f"with {k} ranks, {event}, your job aborts a call although nobody has died. {if_wrong}")
     if faults.dies and outcome.trace.time_us > _RECOVERY_US:
         raise NotYet(f"with {k} ranks, {event}, recovery takes over 3 ms. Look up from waiting every 1 ms.")
 
@@ -166,12 +160,30 @@ def judge_survive(job: Job) -> str:
 TITLE = "When it hangs"
 EXERCISES = [
     Exercise(
-        "mend_mean_loss",
-        "The log line",
-        judge_mean_loss,
+        "read_the_logs",
+        "Read the logs",
+        parts(
+            {
+                "rank": value(
+                    2,
+                    wrong={0: "The first rank to time out is only the first to tire of waiting."},
+                    otherwise="Whose log disagrees with the other three?",
+                ),
+                "call": value(
+                    5,
+                    wrong={
+                        4: "The slip may lie there, but the four logs still agree. Where do they first differ?",
+                        **dict.fromkeys((6, 8, 9), "The logs differ there, but they had parted earlier."),
+                    },
+                    otherwise="Compare the counts row by row, from the top.",
+                ),
+            },
+            why="Rank 2 skipped a gradient of 4,096, in call 4 or 5, and was one call ahead from then on. "
+            "The job ran on, adding the wrong arrays, and hung only at call 9.",
+        ),
         hints=[
-            "The arrows end at ranks that have returned. Which line did they skip?",
-            "Only rank 0 needs the answer, but the answer needs everybody. Move the call out of the `if`.",
+            "Calls pair by order, so the four entries in a row should be the same.",
+            "Start from the top, not from the hang, and read the counts digit by digit.",
         ],
     ),
     Exercise(

@@ -5,19 +5,6 @@ import numpy as np
 import ncclmini as nm
 
 
-async def only_rank_0_calls(comm, loss):
-    x = np.array([loss], np.float32)
-    if comm.rank == 0:
-        comm.all_reduce(x, x, op="avg")
-        await comm.synchronize()
-        return float(x[0])
-    return None
-
-
-async def logs_its_own_loss(comm, loss):
-    return loss if comm.rank == 0 else None
-
-
 def summing(order):
     async def job(comm, gradients):
         for name in order(gradients):
@@ -73,11 +60,11 @@ async def agreed(comm, number, op):
     return int(x[0])
 
 
-def gathering(op, keep):
+def gathering(op, keep, padding=0):
     async def job(comm, scores):
         length = await agreed(comm, len(scores), op)
         everything = np.zeros(comm.size * length, np.float32)
-        comm.all_gather(np.append(scores, np.zeros(length, np.float32))[:length], everything)
+        comm.all_gather(np.append(scores, np.full(length, padding, np.float32))[:length], everything)
         await comm.synchronize()
         return keep(everything)
 
@@ -96,7 +83,7 @@ def training(op):
     return job
 
 
-def recovering(*, in_place=False, abort=True, patient=True, shrinks=True, timeout_us=1000):
+def recovering(*, in_place=False, abort=True, patient=True, shrinks=True, hasty=False, timeout_us=1000):
     async def job(comm, gradient, dead_ranks):
         mean = gradient if in_place else np.empty_like(gradient)
         comm.all_reduce(gradient, mean, op="avg")
@@ -107,7 +94,7 @@ def recovering(*, in_place=False, abort=True, patient=True, shrinks=True, timeou
             except nm.Timeout:
                 if not dead_ranks() and not patient:
                     return gradient
-                if dead_ranks() and shrinks:
+                if hasty or (dead_ranks() and shrinks):
                     comm = await comm.shrink(dead_ranks(), abort=abort)
                     comm.all_reduce(gradient, mean, op="avg")
 
@@ -115,9 +102,10 @@ def recovering(*, in_place=False, abort=True, patient=True, shrinks=True, timeou
 
 
 MISTAKES = {
-    "mend_mean_loss": [
-        (only_rank_0_calls, "every rank make the call"),
-        (logs_its_own_loss, "over all ranks"),
+    "read_the_logs": [
+        ({"rank": 0, "call": 5}, "tire of waiting"),
+        ({"rank": 2, "call": 9}, "parted earlier"),
+        ({"rank": 2, "call": 4}, "still agree"),
     ],
     "mend_sum_gradients": [(summing(list), "namesakes"), (summing(lambda _: []), "should hold")],
     "mend_pass_on": [
@@ -130,6 +118,8 @@ MISTAKES = {
         (gathering("min", lambda x: x), "every real score"),
         (gathering("max", lambda x: x), "none of the padding"),
         (gathering("max", lambda x: x[x != 0]), "zeros too"),
+        (gathering("max", lambda x: x[~np.isnan(x)], np.nan), "NaNs"),
+        (gathering("max", lambda x: x[x != np.inf], np.inf), "every real score"),
     ],
     "mend_run_epoch": [
         (training(None), "run out"),
@@ -140,6 +130,7 @@ MISTAKES = {
         (recovering(in_place=True), "only copy"),
         (recovering(abort=False), "cancelled"),
         (recovering(patient=False), "does not prove a death"),
+        (recovering(hasty=True), "nobody has died"),
         (recovering(shrinks=False), "still going"),
         (recovering(timeout_us=10_000), "over 3 ms"),
     ],
