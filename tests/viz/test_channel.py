@@ -3,6 +3,7 @@
 from itertools import combinations
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 from ncclmini.errors import InvalidArgument
@@ -17,7 +18,7 @@ LARGE = [(33, 1), (8, 8), (100, 4), (1, 72), (5, 72), (12_500, 8), (100_000, 1)]
 def channel_of(nodes, gpus, tree=0, first=0):
     route = Route(tuple((first + gpu) % gpus for gpu in range(gpus)))
     graph = Graph(BALANCED_TREE, (route,), 1, 1, "NVL", "PIX", True)
-    return build_channel(graph, graph, Lane(0, tree), nodes)
+    return build_channel(graph, graph, Lane(0, tree), np.arange(nodes * gpus).reshape(nodes, gpus).tolist())
 
 
 def shapes(picture, tag):

@@ -275,7 +275,7 @@ except nm.Hang as hang:
     print(hang)
 
 # %% [markdown]
-# That is a **hang**. Read the two ends of the report's last line: rank 0 waits for rank 1. The middle locates the stoppage inside the AllReduce (its "step" is not a training step); you can skip that for now.
+# That is a **hang**. The line that begins with "Cause" is the one to read: rank 1 never made the call. The rest says where rank 0 is stuck, and can wait until [chapter 15](15_hangs.ipynb).
 #
 # ### Exercise 4: Skip together
 #
@@ -333,10 +333,10 @@ check("unequal_batches", unequal_batches)
 # | Stage | Chapters | The question |
 # |---|---|---|
 # | The ground | [01 Wires](01_wires.ipynb), [02 Collectives](02_collectives.ipynb) | What joins two GPUs, at what cost? |
-# | One call | 03 The API, [04 Channels](04_channels.ipynb), [05 Protocols](05_protocols.ipynb) | How is work shared out and handed over? |
+# | One call | [03 The API](03_api.ipynb), [04 Channels](04_channels.ipynb), [05 Protocols](05_protocols.ipynb) | How is work shared out and handed over? |
 # | The journey | 06 Inside a node, 07 Between nodes | Which way do the bytes go? |
 # | The algorithms | [08 Primitives](08_primitives.ipynb), [09 Rings](09_ring_algorithms.ipynb), [10 Pipelines](10_pipelined.ipynb) | Can you write NCCL's algorithms yourself? |
-# | In practice | [14 Different bits](14_different_bits.ipynb), 15 Hangs | Why did my sum change, and why is my job stuck? |
+# | In practice | [14 Different bits](14_different_bits.ipynb), [15 Hangs](15_hangs.ipynb) | Why did my sum change, and why is my job stuck? |
 #
 # Numbers 11 to 13 are reserved for advanced topics. Take the chapters in order, though each runs on its own. `progress()` lists those in your copy, and remembers your results in a file beside the notebooks.
 

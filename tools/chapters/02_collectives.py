@@ -522,6 +522,6 @@ check("two_level_time", two_level_time)
 #
 # ## Read on
 #
-# - Chapter 03 shows how a program calls these collectives, and [chapter 05](05_protocols.ipynb) looks inside α.
+# - [Chapter 03](03_api.ipynb) shows how a program calls these collectives, and [chapter 05](05_protocols.ipynb) looks inside α.
 # - Algorithms were black boxes here. You will write the ring in [chapter 09](09_ring_algorithms.ipynb).
 # - [nccl-tests](https://github.com/NVIDIA/nccl-tests) will make a sweep of your own machine.
