@@ -5,36 +5,34 @@ from itertools import zip_longest
 import numpy as np
 
 from ncclmini.communicator import Communicator
-from ncclmini.course.symptoms import Outcome, attempt
+from ncclmini.course.symptoms import Job, Outcome, attempt
 from ncclmini.engine.trace import Trace
 from ncclmini.viz.table import Table
 
-_GRADIENT_LENGTHS = (4096, 4096, 4608)
+_GRADIENT_LENGTHS = (4096, 4608)
+_LOG_KEEPER = 2
 
 
-async def _train(comm: Communicator, unused: set[tuple[int, int]]) -> None:
-    """`unused` holds a (step, layer) for each layer that this rank's batch gave no gradient."""
-    for step in range(3):
-        for layer, length in enumerate(_GRADIENT_LENGTHS):
-            if (step, layer) not in unused:
+def mystery_job(mean_loss: Job) -> Outcome:
+    """Train on four ranks, and run `mean_loss(comm, loss, keeps_log)` after every second step."""
+
+    async def train(comm: Communicator, loss: float) -> None:
+        for step in range(1, 5):
+            for length in _GRADIENT_LENGTHS:
                 gradient = np.ones(length, np.float32)
                 comm.all_reduce(gradient, gradient)
-        await comm.synchronize()
+            await comm.synchronize()
+            if step % 2 == 0:
+                await mean_loss(comm, loss, comm.rank == _LOG_KEEPER)
 
-
-def mystery_job() -> Outcome:
-    return attempt(_train, [set(), set(), {(1, 0)}, set()])
+    return attempt(train, [0.5, 1.0, 3.0, 1.5])
 
 
 def call_logs(trace: Trace) -> Table:
     """A column for each rank, with its calls in the order in which it made them."""
     ranks = sorted({call.rank for call in trace.calls})
     logs = [
-        [
-            call.name.partition(", ")[2].replace(" × float32, op=sum", "")
-            for call in trace.calls
-            if call.rank == rank
-        ]
+        [call.name.partition(", ")[2].partition(" × ")[0] + ")" for call in trace.calls if call.rank == rank]
         for rank in ranks
     ]
     rows = [[number, *calls] for number, calls in enumerate(zip_longest(*logs, fillvalue=""), 1)]

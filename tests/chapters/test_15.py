@@ -78,12 +78,29 @@ def test_a_symptom_folds_its_cause_away():
     assert "never made" in folded
 
 
-def test_the_logs_first_differ_at_call_5_on_rank_2_and_the_job_hangs_at_call_9():
-    outcome = mystery_job()
-    number, *calls = next(row for row in call_logs(outcome.trace).rows if len(set(row[1:])) > 1)
-    assert int(number) == 5
+def averaging(*, everywhere):
+    async def mean_loss(comm, loss, keeps_log):
+        if everywhere or keeps_log:
+            x = np.array([loss], np.float32)
+            comm.all_reduce(x, x, op="avg")
+            await comm.synchronize()
+
+    return mean_loss
+
+
+def test_the_job_hangs_and_its_logs_first_differ_at_call_5_on_rank_2():
+    outcome = mystery_job(averaging(everywhere=False))
+    assert outcome.stall
+    differing = [row for row in call_logs(outcome.trace).rows if len(set(row[1:])) > 1]
+    assert [int(row[0]) for row in differing] == [5, 6, 7, 8, 9]
+    _, *calls = differing[0]
     assert calls[0] == calls[1] == calls[3] != calls[2]
-    assert {stuck.call.split(",")[0] for stuck in outcome.stall.stuck if stuck.peers} == {"call 9"}
+
+
+def test_the_logged_job_finishes_once_every_rank_averages_the_loss():
+    outcome = mystery_job(averaging(everywhere=True))
+    assert outcome.stall is None
+    assert not outcome.warnings
 
 
 def test_simple_counts_slots_where_ll_waits_for_every_flag():

@@ -3,7 +3,7 @@
 #
 # Your job trained happily for six hours, and then its log stopped. There is no error. Every GPU shows 100% utilisation,
 # and the bill is still running. Ten minutes later one rank crashes with a timeout, in a line that has worked a million
-# times, and that rank is almost certainly innocent. In this chapter you are on call, and six broken jobs are waiting.
+# times, and that rank is almost certainly innocent. You are on call, and six broken jobs are waiting.
 #
 # By the end you can
 #
@@ -80,7 +80,7 @@ WaitReport(attempt(skip_one, [False, True, False, False]).stall)
 recorded_mistakes()
 
 # %% [markdown]
-# Look at what each receiver waits for. The large call uses Simple, which counts slots and never asks how full they are.
+# What does each receiver wait for? The large call uses Simple, which counts slots and never asks how full they are.
 # In our replay both ranks send eight slices, rank 0's of 512 KiB and rank 1's of 1 MiB. Every wait is met, and rank 1 reads
 # half of each slice from memory that nobody wrote. The small call uses LL, which waits for a flag beside every piece of
 # data, so a few missing elements stop it for ever. **Out by one hangs; out by a million finishes.**
@@ -92,24 +92,47 @@ recorded_mistakes()
 # > sense by itself, such as that the root exists (`src/misc/argcheck.cc`), and never compares counts between ranks. The
 # > outcome is undefined: on another machine, or with another protocol, the table may differ.
 #
-# ### Exercise 1: Read the logs
-#
-# A real cluster draws no graph, but each rank can log its calls. This job should sum three gradients in every training step.
-# It hangs; suppose that rank 0 times out first. Which rank is at fault, and at which call do the logs first show it? Stuck? Try `hint("read_the_logs")`.
-
-# %%
-call_logs(mystery_job().trace)
-
-# %%
-culprit = {}
-culprit["rank"] = 2  ### SOLUTION
-culprit["call"] = 5  ### SOLUTION
-check("read_the_logs", culprit)
-
-# %% [markdown]
-# From now on you get a job and its symptom. Diagnose it, then copy its body into the exercise and mend it. Your version must
+# Diagnose each broken job, then copy its body into the exercise and mend it. Your version must
 # finish, serve its purpose, and draw no warning from the simulator, which does compare the ranks' calls.
 #
+# ### Exercise 1: Read the logs
+#
+# A real cluster draws no graph, but each rank can log its calls. This job sums two gradients per step, and has hung ever since
+# this function was added. Rank 0 times out first. Which rank is at fault, and at which call do the logs first show it?
+
+
+# %%
+async def broken_mean_loss(comm, loss, keeps_log):
+    x = np.array([loss], np.float32)
+    if keeps_log:  # true on one rank, since one line in the log is enough
+        comm.all_reduce(x, x, op="avg")
+        await comm.synchronize()
+        return float(x[0])
+    return None
+
+
+call_logs(mystery_job(broken_mean_loss).trace)
+
+# %% [markdown]
+# Then mend it: the log's keeper returns the mean of all ranks' losses, and the others `None`. Stuck? Try `hint("read_the_logs")`.
+
+# %%
+culprit = 2  ### SOLUTION
+first_call = 5  ### SOLUTION
+
+
+async def mean_loss(comm, loss, keeps_log):
+    ### BEGIN SOLUTION
+    x = np.array([loss], np.float32)
+    comm.all_reduce(x, x, op="avg")
+    await comm.synchronize()
+    return float(x[0]) if keeps_log else None
+    ### END SOLUTION
+
+
+check("read_the_logs", {"rank": culprit, "call": first_call, "mend": mean_loss})
+
+# %% [markdown]
 # ### Exercise 2: The model that learns badly
 #
 # Each rank has a dict of gradients. Every rank should return a dict with
@@ -349,7 +372,7 @@ check("mend_run_epoch", run_epoch)
 #
 # ## The slow and the dead
 #
-# Now suppose that the program is right, but the job crawls. You suspect a **straggler**, a rank that keeps arriving late, so
+# Now the program is right, but crawls. You suspect a **straggler**, a rank that keeps arriving late, so
 # you have each rank time its AllReduce. We use a slow network, on which a healthy call takes 10 ms (simulated), and
 # small FIFOs, so that our 4 MB make many loops round the ring, as a real gradient would.
 #
@@ -458,7 +481,7 @@ check("mend_survive", survive)
 
 # %% [markdown]
 # We spared you one case. If a rank dies near the end of the call, some survivors finish it and others do not, and they must
-# then agree on which step to repeat. That is one reason why most real jobs simply restart every rank from a **checkpoint**, a saved copy of the training state.
+# then agree on which step to repeat. That is partly why most real jobs restart every rank from a **checkpoint**, a saved copy of the training state.
 #
 # ## On a real cluster
 #
@@ -519,5 +542,5 @@ check("mend_survive", survive)
 #
 # - Sections II-A and VII of [the paper](https://arxiv.org/abs/2507.04786).
 # - `misc/argcheck.cc` in [NCCL's source](https://github.com/NVIDIA/nccl/tree/master/src), to see how little is checked.
-# - `data/reference/recorded_programs.json` in this project has all thirty programs that we ran on real NCCL.
-# - [Chapter 14](14_different_bits.ipynb) is about sums that differ although nothing is broken.
+# - `data/reference/recorded_programs.json` has all thirty programs we ran on real NCCL.
+# - [Chapter 14](14_different_bits.ipynb) explains sums that differ although nothing is broken.

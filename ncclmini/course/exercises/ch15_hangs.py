@@ -45,6 +45,24 @@ def _mended(
     return outcome
 
 
+def judge_mean_loss(job: Job) -> str:
+    async def with_a_role(comm: Communicator, given: tuple[float, bool]) -> Any:
+        return await job(comm, *given)
+
+    for k in RANK_COUNTS:
+        losses = [1.5 + rank**2 for rank in range(k)]
+        for keeper in (0, k - 1):
+            _mended(
+                with_a_role if inspect.iscoroutinefunction(job) else job,
+                f"{k} ranks and rank {keeper} keeping the log",
+                [(loss, rank == keeper) for rank, loss in enumerate(losses)],
+                [sum(losses) / k if rank == keeper else None for rank in range(k)],
+                if_stuck="Does every rank make the call?",
+                if_wrong="The keeper returns the mean over all ranks, after synchronising. The others return None.",
+            )  # fmt: skip
+    return "on 2, 3 and 5 ranks, everybody contributes and only one rank reports."
+
+
 def judge_sum_gradients(job: Job) -> str:
     for lengths in ({"w1": 6, "w2": 6}, {"query": 8, "key": 8, "value": 8, "bias": 3}):
         for k in RANK_COUNTS:
@@ -171,19 +189,18 @@ EXERCISES = [
                 ),
                 "call": value(
                     5,
-                    wrong={
-                        4: "The slip may lie there, but the four logs still agree. Where do they first differ?",
-                        **dict.fromkeys((6, 8, 9), "The logs differ there, but they had parted earlier."),
-                    },
+                    wrong=dict.fromkeys((6, 7, 8, 9), "The logs differ there, but they had parted earlier."),
                     otherwise="Compare the counts row by row, from the top.",
                 ),
+                "mend": judge_mean_loss,
             },
-            why="Rank 2 skipped a gradient of 4,096, in call 4 or 5, and was one call ahead from then on. "
-            "The job ran on, adding the wrong arrays, and hung only at call 9.",
+            why="Rank 2 alone averaged the loss, in call 5, and that call met the others' next gradient. "
+            "Now everybody contributes and only one rank reports.",
         ),
         hints=[
-            "Calls pair by order, so the four entries in a row should be the same.",
-            "Start from the top, not from the hang, and read the counts digit by digit.",
+            "Calls pair by order, so the four entries in a row should be the same. Start from the top.",
+            "One rank made a call that the others did not. Which line did they skip?",
+            "Only one rank needs the answer, but the answer needs everybody. Move the call out of the `if`.",
         ],
     ),
     Exercise(

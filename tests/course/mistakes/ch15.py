@@ -5,6 +5,26 @@ import numpy as np
 import ncclmini as nm
 
 
+async def only_the_keeper_calls(comm, loss, keeps_log):
+    x = np.array([loss], np.float32)
+    if keeps_log:
+        comm.all_reduce(x, x, op="avg")
+        await comm.synchronize()
+        return float(x[0])
+    return None
+
+
+async def logs_its_own_loss(comm, loss, keeps_log):
+    return loss if keeps_log else None
+
+
+async def reports_on_rank_0(comm, loss, keeps_log):
+    x = np.array([loss], np.float32)
+    comm.all_reduce(x, x, op="avg")
+    await comm.synchronize()
+    return float(x[0]) if comm.rank == 0 else None
+
+
 def summing(order):
     async def job(comm, gradients):
         for name in order(gradients):
@@ -103,9 +123,12 @@ def recovering(*, in_place=False, abort=True, patient=True, shrinks=True, hasty=
 
 MISTAKES = {
     "read_the_logs": [
-        ({"rank": 0, "call": 5}, "tire of waiting"),
-        ({"rank": 2, "call": 9}, "parted earlier"),
-        ({"rank": 2, "call": 4}, "still agree"),
+        ({"rank": 0, "call": 5, "mend": only_the_keeper_calls}, "tire of waiting"),
+        ({"rank": 2, "call": 8, "mend": only_the_keeper_calls}, "parted earlier"),
+        ({"rank": 2, "call": 4, "mend": only_the_keeper_calls}, "row by row"),
+        ({"rank": 2, "call": 5, "mend": only_the_keeper_calls}, "every rank make the call"),
+        ({"rank": 2, "call": 5, "mend": logs_its_own_loss}, "over all ranks"),
+        ({"rank": 2, "call": 5, "mend": reports_on_rank_0}, "rank 1 keeping the log"),
     ],
     "mend_sum_gradients": [(summing(list), "namesakes"), (summing(lambda _: []), "should hold")],
     "mend_pass_on": [
