@@ -8,6 +8,7 @@ import pytest
 import ncclmini as nm
 from ncclmini.course.exercises.ch03_api import earliest_ends
 from ncclmini.units import PS_PER_US, KiB, MiB
+from ncclmini.viz.illustrations.host_waits import spans_of, two_buffer_spans
 from tools.chapter_source import CHAPTERS
 
 FOUR = nm.Cluster.ideal(4)
@@ -29,16 +30,14 @@ def last_launch_us(simulation):
 
 
 def test_a_call_returns_before_anything_has_happened(chapter):
-    for result in nm.Simulation(FOUR).launch(chapter["first_program"]):
-        early, late = result.splitlines()
-        assert early.endswith("y = 0 at 0 µs")
-        assert late.endswith("y = 10 at 6 µs")
-
-
-def test_the_host_runs_ahead_of_its_stream(chapter):
     simulation = nm.Simulation(nm.Cluster.ideal(2, alpha_us=5), launch_us=5)
     simulation.launch(chapter["training_step"])
     assert last_launch_us(simulation) == 15
+    assert [call.start_ps for call in simulation.trace.calls] == [35 * PS_PER_US] * 2
+    waits = [
+        (span.start_us, round(span.end_us)) for span in spans_of(simulation.trace) if span.kind == "wait"
+    ]
+    assert waits == [(15, 65)] * 2
     assert simulation.trace.time_us == pytest.approx(5 + 30 + 10 + 20, abs=0.01)
 
 
@@ -46,8 +45,38 @@ def test_the_host_runs_ahead_of_its_stream(chapter):
 @pytest.mark.parametrize("connected", [False, True])
 def test_only_a_group_makes_a_swap_safe(chapter, size, connected):
     lucky = connected and size == KiB
-    assert chapter["try_swap"](chapter["plain_swap"], size, connected) == ("finishes" if lucky else "hangs")
-    assert chapter["try_swap"](chapter["grouped_swap"], size, connected) == "finishes"
+    assert (chapter["hang_of"](chapter["plain_swap"], size, connected) is None) == lucky
+    assert chapter["hang_of"](chapter["grouped_swap"], size, connected) is None
+
+
+def test_at_first_use_the_hosts_hang_before_any_kernel(chapter):
+    trace = chapter["hang_of"](chapter["plain_swap"], KiB, False).trace
+    assert [(one.gpu, one.lane, one.end_ps) for one in trace.activities] == [
+        (0, "host", None),
+        (1, "host", None),
+    ]
+
+
+def test_synchronize_covers_only_its_own_communicator_in_a_side_stream():
+    async def program(comm):
+        other, ours, theirs = await comm.split(0), np.ones(4, np.float32), np.ones(4, np.float32)
+        slow = comm.new_stream()
+        slow.compute(500)
+        other.all_reduce(theirs, theirs, stream=slow)
+        comm.all_reduce(ours, ours, stream=comm.new_stream())
+        await comm.synchronize()
+        seen = ours[0], theirs[0]
+        await other.synchronize()
+        return seen
+
+    assert nm.Simulation(FOUR).launch(program) == [(4, 1)] * 4
+
+
+@pytest.mark.parametrize("launch", ["process", "thread"])
+def test_processes_and_threads_tie_on_the_ideal_cluster(chapter, launch):
+    simulation = nm.Simulation(FOUR, launch=launch, launch_us=5, connected=True)
+    simulation.launch(chapter["one_gpu"])
+    assert last_launch_us(simulation) == 5
 
 
 def test_split_renumbers_by_key_and_destroy_waits(chapter):
@@ -75,6 +104,8 @@ def test_with_one_thread_the_first_gpu_waits_for_the_last(chapter):
     first = next(call for call in simulation.trace.calls if call.gpu == 0)
     assert first.start_ps == 5 * PS_PER_US
     assert first.end_ps > 4 * 5 * PS_PER_US
+    hatched = [span for span in spans_of(simulation.trace, True) if span.label == "for the last rank"]
+    assert [(span.start_us, span.end_us) for span in hatched] == [(5, 20), (10, 20), (15, 20)]
 
 
 @pytest.mark.parametrize(("groups", "expected_us"), [(30, 1200), (1, 40)])
@@ -96,6 +127,7 @@ def test_each_cpu_is_far_from_four_gpus():
     node = nm.Cluster.preset("dgx-h100").node
     far = [[gpu for gpu in range(8) if node.path(f"cpu{cpu}", f"gpu{gpu}").type == "SYS"] for cpu in (0, 1)]
     assert far == [[4, 5, 6, 7], [0, 1, 2, 3]]
+    assert [node.path(cpu, "gpu7").bandwidth for cpu in ("cpu0", "cpu1")] == [22, 48]
 
 
 @pytest.mark.parametrize(("streams", "compute_us", "total_us"), [(1, 60, 100), (2, 60, 60), (2, 10, 40)])
@@ -113,3 +145,8 @@ def test_streams_are_ordered_only_by_wait_for(chapter, careful, total):
 def test_the_budget_of_the_last_exercise_matches_schedules_worked_by_hand():
     assert earliest_ends([30, 30, 30], 20) == [50, 80, 110]
     assert earliest_ends([5, 5, 40], 20) == [25, 45, 85]  # the third layer gets its buffer at 25
+
+
+def test_the_pictured_goal_is_what_the_check_demands():
+    ends = [span.end_us for span in two_buffer_spans([10] * 4, 30) if span.kind == "nccl"]
+    assert ends == earliest_ends([10] * 4, 30) == [40, 70, 100, 130]

@@ -2,12 +2,11 @@
 # # 03 · The API
 #
 # A colleague puts a stopwatch round an AllReduce of a gigabyte, and reads ten microseconds. That would be a hundred
-# terabytes a second, hundreds of times what the wires of chapter 01 can carry. To see what was really timed, we must leave `nm.run`
-# behind, and write what a real job consists of: a program that sees only its own GPU.
+# terabytes a second, hundreds of times what the wires of chapter 01 can carry. What was really timed?
 #
 # By the end you can
 #
-# - write a program for each rank, and say when its results are ready;
+# - say when a call's results are ready, and time it fairly;
 # - use in-place calls, sends and receives, groups, and communicators of your own;
 # - choose how to drive a node's GPUs, and from which CPU;
 # - hide communication behind computation.
@@ -22,45 +21,20 @@ from ncclmini.course import check, hint
 from ncclmini.units import KiB, MiB, format_size, format_time
 from ncclmini.viz.cluster import draw_cluster
 from ncclmini.viz.explorer import Choice, Slider, explore
+from ncclmini.viz.fold import Fold
+from ncclmini.viz.illustrations.host_waits import draw_two_buffers, draw_waits
 from ncclmini.viz.streams import stream_timeline
 from ncclmini.viz.table import Table
 
 # %% [markdown]
-# ## One program, many ranks
+# ## Hosts and streams
 #
-# Every rank runs the same function, and is handed a **communicator**: its membership of a set of GPUs that talk to one
-# another. `comm.size` is their number, k, and `comm.rank` says which of them this is. A collective takes a buffer to read
-# and a buffer to write, and every rank must make the same calls in the same order.
+# As in [chapter 00](00_start_here.ipynb), every rank runs the same function, with a **communicator** that makes it number `comm.rank` of
+# `comm.size`, or k. That function runs on the host, the CPU. All that `all_reduce` does there is launch a kernel, which means adding it to a
+# stream, the GPU's queue of work. `comm.stream.compute` launches a kernel of our own. We assume that a launch costs the host 5 µs.
 #
-# A Python function defined with `async def` can be paused, and `await` marks
-# the places where it pauses. That is how our ranks take turns on your laptop.
-#
-# > **Predict.** Four ranks contribute 1, 2, 3 and 4. What will each of the two printed lines say that `y` holds?
-
-
-# %%
-async def first_program(comm):
-    x = np.float32([comm.rank + 1])
-    y = np.zeros_like(x)
-    comm.all_reduce(x, y)
-    after_call = f"y = {y[0]:g} at {comm.time_us:.0f} µs"
-    await comm.synchronize()
-    return f"After all_reduce:  {after_call}\nAfter synchronize: y = {y[0]:g} at {comm.time_us:.0f} µs"
-
-
-four = nm.Cluster.ideal(4)
-results = nm.Simulation(four).launch(first_program)  # what each rank returned
-print(results[0])
-
-# %% [markdown]
-# **The call returned before anything had happened.** Your program runs on the host, the CPU. All that `all_reduce` does
-# there is launch a kernel, which means adding it to a stream, the GPU's queue of work. `await comm.synchronize()` holds the host until that work is done. Until then, neither read the output nor change the input.
-#
-# Your colleague timed the launch. Returning early lets a host keep the queue full. Below, `comm.stream.compute` launches a kernel of our own that takes a given time, and we assume that each launch
-# costs the host 5 µs.
-#
-# > **Predict.** The host launches 30 µs of computation, an AllReduce of 10 µs, and 20 µs more of computation. When is the
-# > host free again? Could the AllReduce read the gradients before they are ready?
+# > **Predict.** The host launches 30 µs of computation, an AllReduce of 10 µs, and 20 µs more of computation. When has it
+# > made its last launch? Could the AllReduce read the gradients before they are ready?
 
 
 # %%
@@ -74,30 +48,47 @@ async def training_step(comm):
 
 simulation = nm.Simulation(nm.Cluster.ideal(2, alpha_us=5), launch_us=5)
 simulation.launch(training_step)
-stream_timeline(simulation.trace, "The host runs ahead")
+draw_waits(simulation.trace, "One training step")
 
 # %% [markdown]
-# The host is finished after 15 µs of the simulated 65. Yet nothing runs too early, because a stream does its work strictly
-# in order. You need to synchronise only when the *host* wants to see a result.
+# Compare the two rows. **The call returns before anything has happened**: the launches are over at 15 µs, and the AllReduce starts
+# at 35. Your colleague timed a launch. Yet nothing runs too early, because a stream works strictly in order.
 #
-# ### Exercise 1: The mean loss
+# Only the *host* must wait, before it reads an output or changes an input. `await comm.synchronize()` holds it until everything in
+# `comm.stream` is done, and all this communicator's calls in any other stream. Other communicators' calls in those streams are not covered.
 #
-# Each rank has a float32 array of `losses`, one for each of its examples, and the ranks have different numbers of
-# examples. Return the mean over all the examples, as a number, on every rank. Budget: one AllReduce. About four lines.
-# If you are stuck, try `hint("mean_loss")`.
+# `await` pauses one rank's Python while the others take their turns. You await `synchronize` and three calls that we meet
+# later: `init_rank`, `split` and `destroy`. Never await a call that moves data. If one holds up the host, the simulator
+# delays the later calls, and `comm.time_us` catches up at the next `await`.
+#
+# ### Exercise 1: Mend the stopwatch
+#
+# Here is your colleague's benchmark.
+#
+# ```python
+# start = comm.time_us
+# comm.all_reduce(x, x)
+# return comm.time_us - start
+# ```
+#
+# It has a second flaw. Data travels over **connections**, one-way routes between two ranks, and NCCL sets each up at its first use, which is
+# slow. Return the µs that an AllReduce of `x` takes in a job that is well under way, with or without its launch. About six lines.
+# If you are stuck, try `hint("fair_stopwatch")`.
 
 
 # %%
-async def mean_loss(comm, losses):
+async def fair_stopwatch(comm, x):
     ### BEGIN SOLUTION
-    sums = np.float32([losses.sum(), len(losses)])
-    comm.all_reduce(sums, sums)
+    comm.all_reduce(x, x)  # a warm-up, which pays for the connections
     await comm.synchronize()
-    return sums[0] / sums[1]
+    start = comm.time_us
+    comm.all_reduce(x, x)
+    await comm.synchronize()
+    return comm.time_us - start
     ### END SOLUTION
 
 
-check("mean_loss", mean_loss)
+check("fair_stopwatch", fair_stopwatch)
 
 # %% [markdown]
 # ## One buffer for two jobs
@@ -106,10 +97,8 @@ check("mean_loss", mean_loss)
 # memory. Broadcast and Reduce work the same way.
 #
 # But the output of `comm.all_gather(sendbuff, recvbuff)` is k times as long as its input, and with
-# `comm.reduce_scatter(sendbuff, recvbuff)` it is the other way round. The long buffer consists of k equal blocks (pad it
-# if need be), so the short one could lie in k places inside it.
-#
-# > **Predict.** In an in-place AllGather, where should rank 2 keep its input so that it need not be moved at all?
+# `comm.reduce_scatter(sendbuff, recvbuff)` it is the other way round. The long buffer consists of k equal blocks, and an in-place call
+# keeps the short one inside it, where it need not move.
 
 
 # %%
@@ -123,18 +112,19 @@ async def gather_in_place(comm):
     return comm.rank, before, str(everyone)
 
 
+four = nm.Cluster.ideal(4)
 Table(["Rank", "Before", "After"], nm.Simulation(four).launch(gather_in_place), "One array on each rank")
 
 # %% [markdown]
-# The input sits where it belongs in the result, and that is the rule for both collectives: **on rank r, the short buffer is
+# The rule is the same for both collectives: **on rank r, the short buffer is
 # block r of the long one.** Any other overlap is unsupported. The simulator warns you of it, but NCCL does not check.
 #
 # ### Exercise 2: Share the update
 #
-# Let each rank do a k-th of the update. All ranks have the same `weights`, and their own
-# `gradients` of the same length, a multiple of k. Subtract the sum of everybody's gradients from `weights`, on every rank,
-# before you return. You may overwrite `gradients`, and subtract with NumPy on the host. Budget: one ReduceScatter and one
-# AllGather, both in place. About seven lines.
+# Updating a large model is costly, and after an AllReduce all k ranks do the same update. Let each do a k-th instead. All ranks have the
+# same `weights`, and their own `gradients` of the same length, a multiple of k. Subtract the sum of everybody's gradients from `weights`, on every rank,
+# before you return. You may subtract with NumPy on the host. Budget: one ReduceScatter in place in `gradients`, and one
+# AllGather in place in `weights`. About seven lines.
 
 
 # %%
@@ -159,28 +149,31 @@ check("shared_update", shared_update)
 # **peer** is the other rank. Messages carry no labels: the first send from one rank to another pairs with the first
 # receive for it, and so on.
 #
-# They travel over a **connection**, a one-way route with a small buffer at which data can wait for its receiver. Both
-# hosts must take part in setting it up, and NCCL puts that off until its first use. `connected=True` starts the
-# simulation with that already done. Where a real job would wait for ever, the simulator raises `nm.Hang`.
+# A connection has a small buffer, where data can wait for its receiver. Both hosts must take part in setting it up, unless
+# `connected=True` has done that beforehand. Where a real job would wait for ever, the simulator raises `nm.Hang`.
 #
-# > **Predict.** Two ranks swap arrays: each sends, and then receives. Which of the four trials below will finish?
+# > **Predict.** Two ranks swap arrays: each sends, and then receives. We try 1 KiB and 16 MiB, each at first use and already
+# > connected. Which of the four trials will finish?
 
 
 # %%
-def try_swap(swap, size, connected):
+def hang_of(swap, size, connected):
     async def program(comm):
         swap(comm, np.ones(size, np.uint8), np.empty(size, np.uint8), peer=1 - comm.rank)
         await comm.synchronize()
 
     try:
         nm.Simulation(nm.Cluster.ideal(2), connected=connected).launch(program)
-    except nm.Hang:
-        return "hangs"
-    return "finishes"
+    except nm.Hang as hang:
+        return hang
+    return None
 
 
 def four_trials(swap):
-    rows = [[format_size(n), try_swap(swap, n, False), try_swap(swap, n, True)] for n in (KiB, 16 * MiB)]
+    rows = [
+        [format_size(size), *("hangs" if hang_of(swap, size, up) else "finishes" for up in (False, True))]
+        for size in (KiB, 16 * MiB)
+    ]
     return Table(["Size", "At first use", "Already connected"], rows, f"{swap.__name__}, simulated")
 
 
@@ -192,10 +185,16 @@ def plain_swap(comm, mine, theirs, peer):
 four_trials(plain_swap)
 
 # %% [markdown]
-# Only one, and by luck: a small message fits in the connection's buffer. A large send must wait for the peer's receive,
-# which is queued behind the peer's own send, which is waiting too. At first use it is the hosts that wait, each for the
-# other to set up a different connection. So a call *may* hold up the host after all.
+# Take the connected trials first. A small message fits in the connection's buffer, so its send finishes alone. A large send must wait
+# for the peer's receive, which is queued behind the peer's own send, which is waiting too.
 #
+# At first use, it is the *hosts* that get stuck. Rank 0's `send` starts setting up the connection 0→1, and holds its host until rank 1 joins in.
+# Rank 1 would do that in its `recv`, but never gets there: its own `send` is setting up 1→0, and waiting for rank 0. No kernel is ever launched.
+
+# %%
+stream_timeline(hang_of(plain_swap, KiB, connected=False).trace, "The plain swap at first use")
+
+# %% [markdown]
 # The cure is a **group**. Calls inside one are only noted down. At its end, NCCL sets up all the connections they
 # need, and launches them together, with the sends and receives running side by side.
 
@@ -210,7 +209,7 @@ def grouped_swap(comm, mine, theirs, peer):
 four_trials(grouped_swap)
 
 # %% [markdown]
-# Groups can hold collectives too, and then many small calls share the cost of one launch. Synchronise after a group, never inside it.
+# Groups can hold collectives too. A group costs one launch for each GPU in it, however many small calls it holds. Synchronise after a group, never inside it.
 #
 # > **A common belief.** "A group runs its calls in the order I wrote them." NCCL sorts a group's collectives to suit
 # > itself, and schedules the sends and receives separately (`src/enqueue.cc`). Messages to one peer keep their order, but no call
@@ -244,14 +243,30 @@ check("swap_edges", swap_edges)
 # %% [markdown]
 # ## Where communicators come from
 #
-# So far the simulation has made our communicator. A real job has three ways to get one.
+# So far the simulation has made our communicator. A real job starts in one of two ways.
 #
 # - **Init-all.** One program that owns all the GPUs makes all their communicators with one call.
 # - **Init-rank.** Of several separate programs, one makes a **unique id**, in effect the address of a
 #   meeting place, and passes it round by some other means, such as a file. Each then calls `init_rank` with the id, the size
 #   and its own rank, and waits for the rest.
-# - **Split.** Every rank of an existing communicator names a `color`, and those with the same one get a new communicator.
-#   They are numbered from 0 in the order of `key`.
+
+
+# %%
+async def own_all(gpus):  # launch_host runs one program for all the GPUs
+    return nm.init_all(gpus)
+
+
+async def join(comm):  # `comm` serves only to name our GPU
+    return await comm.init_rank(unique_id, size=2, rank=comm.gpu)
+
+
+unique_id = nm.UniqueId()
+print("Init-all: ", nm.Simulation(nm.Cluster.ideal(2)).launch_host(own_all)[0])
+print("Init-rank:", nm.Simulation(nm.Cluster.ideal(2)).launch(join))
+
+# %% [markdown]
+# Later, a communicator can be **split**. Every rank names a `color`, and those with the same one get a new communicator,
+# numbered from 0 in the order of `key`.
 #
 # > **Predict.** Six ranks split as below. What will GPU 4's new rank be, and what sum will it get?
 
@@ -270,8 +285,8 @@ Table(
 )
 
 # %% [markdown]
-# The even GPUs add up to 6, and the negative keys reverse their order, so GPU 4 is rank 0. A rank is a number *within a
-# communicator*. One GPU can have several, and every `peer` or `root` is counted in the communicator that you call.
+# A rank is a number *within a communicator*, and every `peer` or `root` is counted in the one that you call. The negative keys
+# reverse the even GPUs' order, so GPU 4 is rank 0, with a sum of 6.
 #
 # We needed no `synchronize`, because `destroy` lets a communicator's work finish and then frees it. Its
 # rough sibling, `abort`, cancels the work and leaves the outputs unusable. That is the way out of a hang.
@@ -297,20 +312,32 @@ check("rows_and_columns", rows_and_columns)
 # %% [markdown]
 # ## Who drives the GPUs?
 #
-# A **process** is a running program with its own memory. It can have several CPU **threads**, which share that memory and run at the
-# same time (they are no relation of a kernel's threads). That gives three ways to drive a node.
+# A server with two CPUs attaches part of its memory and some of its GPUs to each. This is **NUMA**, non-uniform memory access, and a
+# CPU with its memory is a **NUMA domain**.
+#
+# > **Predict.** NCCL reckons on 48 GB/s from CPU 1 to its own GPU 7. If the program happens to run on CPU 0, will its
+# > training data get about 10, 20 or 45 GB/s?
+
+# %%
+server = nm.Cluster.preset("dgx-h100")
+for cpu in ("cpu1", "cpu0"):
+    print(server.node.path(cpu, "gpu7"))
+draw_cluster(server, highlight=server.node.path("cpu0", "gpu7"))
+
+# %% [markdown]
+# Everything now crosses the link between the CPUs, which NCCL rates at 22 GB/s. **Pinning** ties a program
+# to one domain: `nvidia-smi topo -m` lists each GPU's, and `numactl --cpunodebind=1 --membind=1 python train.py` runs in domain 1.
+#
+# A **process** is a running program with its own memory. It can have several CPU **threads** (no relation of a kernel's), which share that
+# memory, and take turns at any step guarded by a **lock**. That gives three ways to drive a node.
 #
 # | | Gain | Price |
 # |:--|:--|:--|
-# | A process for each GPU, as with `torchrun` | Each can be placed near its GPU | No shared addresses |
-# | A thread for each GPU | Ranks can use each other's buffers directly, which saves copies | Threads share one process's locks |
+# | A process for each GPU | Each can be pinned to its GPU's domain | Cannot simply use another's buffers |
+# | A thread for each GPU | Shared buffers save copies | Threads queue for locks |
 # | One thread for all | Simple, and light on the CPU | Launches happen one after another |
 #
-# `launch_host` runs the third kind, and hands the program all the communicators, as init-all would. The group round its
-# loop matters. Without it, the first call might wait to connect to a rank whose call this same thread has yet to make.
-#
-# We again assume 5 µs for a launch. For a thread each, our model also assumes that a quarter of that is spent under a **lock**, where
-# only one thread can be at a time.
+# We again assume 5 µs for a launch. Our ideal cluster has neither NUMA nor shared locks, so processes and threads will tie.
 #
 # > **Predict.** With one thread for all, GPU 0 is launched as early as with a process each. Will it finish as early?
 # > Then try first use, where we assume 30 µs to connect.
@@ -338,7 +365,8 @@ def draw_launch(launch, connected):
         simulation.launch_host(all_gpus)
     else:
         simulation.launch(one_gpu)
-    return stream_timeline(simulation.trace, f"AllReduce with {drivers[launch]}", 30 if connected else 60)
+    title = f"AllReduce with {drivers[launch]}"
+    return draw_waits(simulation.trace, title, 30 if connected else 60, one_thread=launch == "single")
 
 
 drivers = {"process": "a process each", "thread": "a thread each", "single": "one thread for all"}
@@ -349,18 +377,21 @@ explore(
 )
 
 # %%
-draw_launch("single", connected=True)
+Fold("After you have tried: one thread for all", draw_launch("single", connected=True))
 
 # %% [markdown]
-# With one thread, GPU 0's kernel starts on time, and then sits waiting for the last GPU's share. A collective goes at the pace of its latest
-# rank, and a long kernel need not mean a slow network.
+# A collective goes at the pace of its latest rank. The last launch ends at 5 µs with a process each,
+# and at 20 with one thread. Meanwhile GPU 0's kernel sits waiting, so a long kernel need not mean a slow network.
 #
-# Real connections take far longer to set up than our 30 µs. So a fair benchmark has two rules: make a few warm-up calls first, and synchronise before each reading of the stopwatch.
+# `all_gpus` needs its group. Without it, the first call might wait to connect to a rank whose call this same thread has yet to make.
+#
+# For training, choose a process for each GPU, which is what PyTorch's launcher `torchrun` starts. Threads suit ranks that must share
+# buffers, and one thread suits a prototype.
 #
 # ### Exercise 5: The host's bill
 #
-# Each of eight connected GPUs must AllReduce 30 small arrays, and a launch costs 5 µs. A group costs one launch for each GPU
-# in it. After how many µs has the last launch been made? Answer for a process per GPU without groups; for one thread
+# Each of eight connected GPUs must AllReduce 30 small arrays, and a launch costs 5 µs.
+# After how many µs has the last launch been made? Answer for a process per GPU without groups; for one thread
 # with a group for each array; and for one thread with a single group round everything. Three lines.
 
 # %%
@@ -371,27 +402,6 @@ bill["one_thread_one_group_us"] = 8 * 5  ### SOLUTION
 check("launch_bill", bill)
 
 # %% [markdown]
-# ### Near the GPU
-#
-# A server with two CPUs attaches part of its memory and some of its GPUs to each. Either
-# CPU can reach everything, but its own things faster. This is **NUMA**, non-uniform memory access, and a CPU with its
-# memory is a **NUMA domain**.
-#
-# > **Predict.** The operating system happens to run GPU 7's process on CPU 0. What must every launch, and every batch of
-# > training data, cross on the way?
-
-# %%
-server = nm.Cluster.preset("dgx-h100")
-for cpu in ("cpu0", "cpu1"):
-    print(" → ".join(server.node.path(cpu, "gpu7").devices))
-draw_cluster(server, highlight=server.node.path("cpu0", "gpu7"))
-
-# %% [markdown]
-# It all crosses the link between the CPUs, the narrowest on the path. **Pinning** ties a process
-# to one domain: `nvidia-smi topo -m` lists each GPU's, and `numactl --cpunodebind=1 --membind=1 python train.py` runs a
-# program in domain 1. One thread for all eight GPUs is always far from four. (Our simulated launches
-# ignore the detour.)
-#
 # ## Two streams
 #
 # Our training step did no computing while it communicated. But different streams can run side by side.
@@ -411,9 +421,7 @@ def draw_overlap(streams, compute_us):
 
     simulation = nm.Simulation(nm.Cluster.ideal(2, alpha_us=20))
     simulation.launch(program)
-    return stream_timeline(
-        simulation.trace, f"{streams} stream{'s' * (streams > 1)} on each GPU", until_us=120
-    )
+    return draw_waits(simulation.trace, f"{streams} stream{'s' * (streams > 1)} on each GPU", until_us=120)
 
 
 explore(
@@ -423,11 +431,11 @@ explore(
 )
 
 # %%
-draw_overlap(streams=2, compute_us=60)
+Fold("After you have tried: two streams", draw_overlap(streams=2, compute_us=60))
 
 # %% [markdown]
-# The sum of the two times has become their maximum. This is **overlap**: communication is hidden as long as there is
-# computation to cover it, and below 40 µs it is the AllReduce that sets the time. A real GPU gains a little less, since
+# Communication is hidden as long as there is computation to cover it. This is **overlap**, and it turns the sum of the two times into their
+# maximum. A real GPU gains a little less, since
 # NCCL's kernel takes some of its SMs, the computing units.
 #
 # Now let the two be related. `compute` takes a function as its second argument, and calls it when the kernel ends, to
@@ -463,9 +471,11 @@ print(f"With:    {nm.Simulation(four).launch(lambda comm: sum_on_the_side(comm, 
 # For each of `layers` in order, run `comm.stream.compute(layer.time_us, layer.write)`, which fills `layer.gradient`, and
 # AllReduce that into `layer.total`. Return when all the totals are ready.
 #
-# Memory is short. There are only **two gradient buffers**, which the layers use in turn, so layer 2 must not
-# start until layer 0's AllReduce has ended. Budget: no kernel starts later than it has to, whether the network is fast or
-# slow. About seven lines, and their order is everything. The check draws a run that fails.
+# There are only **two gradient buffers**. Layer i uses buffer `i % 2`, so it must not start until layer i-2's AllReduce has
+# ended. Budget: no kernel starts later than it has to, whether the network is fast or slow. About seven lines, and their order is everything.
+
+# %%
+draw_two_buffers(times_us=[10, 10, 10, 10], all_reduce_us=30)
 
 
 # %%
@@ -490,6 +500,8 @@ check("hide_gradients", hide_gradients)
 #
 # ## The same in C and in PyTorch
 #
+# Streams belong to CUDA, NVIDIA's software for programming GPUs.
+#
 # | Here | NCCL's C | PyTorch (`dist` is `torch.distributed`) |
 # |:--|:--|:--|
 # | `launch`, or `nm.UniqueId()` and `init_rank` | `ncclGetUniqueId`, `ncclCommInitRank` | `dist.init_process_group("nccl")` |
@@ -503,10 +515,9 @@ check("hide_gradients", hide_gradients)
 # | `send`, `recv` | `ncclSend`, `ncclRecv` | `dist.isend`, `dist.irecv` |
 # | `with comm.group()` | `ncclGroupStart`, `ncclGroupEnd` | `dist.batch_isend_irecv` |
 # | `wait_for` | CUDA's `cudaEventRecord`, `cudaStreamWaitEvent` | `stream.wait_stream` |
-# | `synchronize` | CUDA's `cudaStreamSynchronize` | `torch.cuda.synchronize()` |
+# | `synchronize` | CUDA's `cudaStreamSynchronize`, on each stream used | `torch.cuda.synchronize()`, which covers the whole GPU |
 #
-# PyTorch's *process group* is our communicator, not our group. PyTorch synchronises when you print a tensor, so you may
-# never notice that calls return early until you time one.
+# PyTorch's *process group* is our communicator, not our group. PyTorch synchronises when you print a tensor (its array), which hides the early return.
 #
 # > **Paper and NCCL.** The paper lists five collectives, and builds all-to-all, gather and scatter from sends and receives. Since
 # > 2.28 NCCL has calls for those three, but it still expands each into a group of sends and receives (`src/enqueue.cc`).
@@ -516,8 +527,8 @@ check("hide_gradients", hide_gradients)
 # - A call only launches a kernel. The host must synchronise to see results.
 # - In place, the short buffer is block r of the long one.
 # - Calls that must make progress together belong in a group, which also saves launches.
-# - Connections are set up at first use, so warm up before you measure.
-# - A process for each GPU launches in parallel, and can be pinned to its GPU's NUMA domain.
+# - Connections are set up at first use, so warm up, and synchronise before each reading of a stopwatch.
+# - A process for each GPU launches in parallel, and can be pinned.
 # - A second stream hides communication, and leaves the ordering to you.
 #
 # ## Questions you can now answer

@@ -42,45 +42,53 @@ def _calls(simulation: Simulation, gpu: int = 0) -> list[str]:
     return [call.plan.call.collective for call in simulation.trace.calls if call.gpu == gpu]
 
 
-def _try_mean_loss(answer: Any, k: int) -> None:
-    simulation, case = Simulation(Cluster.ideal(k)), f"{k} ranks"
-    losses = [row[: rank + 1] + 10 * rank for rank, row in enumerate(_numbers(k, k))]
-    with np.errstate(all="ignore"):  # an output that is read too early may hold zeros
-        means = launch_quietly(
-            simulation, lambda comm: answer(comm, losses[comm.rank].copy()), case, _SAME_CALLS
-        )
-    if len({call.plan.call.count for call in simulation.trace.calls if call.number == 1}) > 1:
-        raise NotYet(f"with {case}, the ranks' calls differ. Their buffers must all have the same length.")
-    object_to_warnings(simulation, case)
-    right = float(np.concatenate(losses).mean())
-    for rank, mean in enumerate(means):
-        if not is_number(mean):
-            raise NotYet(f"rank {rank} should return a number, not {show(mean)}.")
-        if problem := difference(mean, right, tolerance=1e-5, name=f"rank {rank}'s result"):
-            advice = (
-                "Do you read the output only after synchronising, and divide by the count of all examples?"
-            )
-            if np.isclose(mean, np.mean([own.mean() for own in losses])):
-                advice = (
-                    "That is the mean of the ranks' means. A rank with more examples should count for more."
-                )
-            raise NotYet(f"with the losses {show(losses)}, {problem}\n{advice}")
-    if _calls(simulation) != ["all_reduce"]:
+def _try_fair_stopwatch(answer: Any, k: int, alpha_us: float) -> None:
+    launch_us, connect_us, right_us = 5, 1000, 2 * (k - 1) * alpha_us
+    # So much bandwidth that only the ring's 2(k-1) messages take time.
+    cluster, case = Cluster.ideal(k, alpha_us, bandwidth=1e6), f"{k} ranks"
+    simulation = Simulation(cluster, launch_us=launch_us, connect_us=connect_us)
+    times = launch_quietly(simulation, lambda comm: answer(comm, _numbers(4 * k)), case, _SAME_CALLS)
+    calls = [call.plan.call for call in simulation.trace.calls if call.gpu == 0]
+    timed = sum(call.collective == "all_reduce" and call.count == 4 * k for call in calls)
+    for rank, time_us in enumerate(times):
+        if not is_number(time_us):
+            raise NotYet(f"rank {rank} should return a number, not {show(time_us)}.")
+        if right_us - 0.01 <= time_us <= right_us + launch_us + 0.01:
+            continue
+        if time_us < right_us:
+            advice = "Has the AllReduce finished when you read the clock for the second time?"
+        elif time_us < connect_us:
+            advice = "Does your figure cover one AllReduce, and nothing else?"
+        elif len(calls) < 2:
+            advice = "That includes setting up the connections. Let a warm-up call pay for them."
+        else:
+            advice = "That includes setting up the connections. Is the warm-up over when you start the clock?"
         raise NotYet(
-            f"the mean is right, but you call {_calls(simulation)}. One AllReduce can carry two numbers."
+            f"with {case}, rank {rank} reads {time_us:.0f} µs for an AllReduce of {right_us} µs. {advice}"
         )
+    if not timed:
+        raise NotYet("you never AllReduce `x`. That is the call to time.")
+    object_to_warnings(simulation, case)
 
 
 def _try_shared_update(answer: Any, k: int, count: int) -> None:
     simulation, case = Simulation(Cluster.ideal(k)), f"{k} ranks and {k * count} weights"
     gradients, start = _numbers(k, k * count), 1000 * _numbers(k * count)
     weights = [start.copy() for _ in range(k)]
-    launch_quietly(
-        simulation,
-        lambda comm: answer(comm, weights[comm.rank], gradients[comm.rank].copy()),
-        case,
-        _SAME_CALLS,
-    )
+    gathered_weights: list[bool] = []
+
+    def program(comm: Communicator) -> Any:
+        all_gather = comm.all_gather
+
+        # The trace does not say which array a call was given.
+        def noting_its_buffer(sendbuff: Array, recvbuff: Array, **options: Any) -> None:
+            all_gather(sendbuff, recvbuff, **options)
+            gathered_weights.append(np.shares_memory(recvbuff, weights[comm.rank]))
+
+        comm.all_gather = noting_its_buffer  # type: ignore[method-assign]
+        return answer(comm, weights[comm.rank], gradients[comm.rank].copy())
+
+    launch_quietly(simulation, program, case, _SAME_CALLS)
     if any("in flight" in str(warning) for warning in simulation.warnings):
         raise NotYet("a buffer changes while a call is still using it. Synchronise before you subtract.")
     object_to_warnings(simulation, case)
@@ -94,10 +102,16 @@ def _try_shared_update(answer: Any, k: int, count: int) -> None:
                 f"rank {call.rank}'s {call.plan.call.collective} is not in place. "
                 "Its short buffer must be a slice of the long one, and not a copy or a new array."
             )
-    if problem := difference(weights, [start - gradients.sum(axis=0)] * k, name="weights"):
+    if not all(gathered_weights):
         raise NotYet(
-            f"with {case}, {problem}\nSynchronise before you subtract, and change `weights` itself, with -=."
+            "your AllGather does not fill `weights`. If it gathers gradients, every rank still does the whole "
+            "update. Update your own block of `weights`, and gather that."
         )
+    for rank, own in enumerate(weights):
+        if problem := difference(own, start - gradients.sum(axis=0), name=f"rank {rank}'s `weights`"):
+            raise NotYet(
+                f"with {case}, {problem}\nSynchronise before you subtract, and change `weights` itself, with -=."
+            )
 
 
 def _try_swap_edges(answer: Any, k: int, length: int) -> None:
@@ -220,14 +234,16 @@ def _try_hide_gradients(answer: Any, k: int, times_us: Sequence[float], all_redu
 
 EXERCISES = [
     Exercise(
-        "mean_loss",
-        "The mean loss",
+        "fair_stopwatch",
+        "Mend the stopwatch",
         _in_cases(
-            _try_mean_loss, [(2,), (3,), (5,)], "right on 2, 3 and 5 ranks, with 1 AllReduce of 1 allowed."
+            _try_fair_stopwatch,
+            [(2, 10), (3, 20), (5, 7)],
+            "right on 2, 3 and 5 ranks, with the AllReduce inside the measurement and the connections outside.",
         ),
         hints=[
-            "The mean is a sum of losses divided by a count of examples. Both are sums over the ranks.",
-            "Put your own sum and count in one array, and AllReduce it. Synchronise before you divide.",
+            "Make one AllReduce that you do not time, so that the connections are up.",
+            "The clock is the host's. Synchronise before each of its two readings.",
         ],
     ),
     Exercise(

@@ -1,23 +1,28 @@
 import numpy as np
 
 
-async def mean_of_means(comm, losses):
-    mean = np.float32([losses.mean()])
-    comm.all_reduce(mean, mean)
+def stopwatch(warm_up=True, wait_before=True, wait_after=True, calls=1):
+    async def program(comm, x):
+        if warm_up:
+            comm.all_reduce(x, x)
+        if wait_before:
+            await comm.synchronize()
+        start = comm.time_us
+        for _ in range(calls):
+            comm.all_reduce(x, x)
+        if wait_after:
+            await comm.synchronize()
+        return comm.time_us - start
+
+    return program
+
+
+async def update_not_shared(comm, weights, gradients):
+    mine = gradients.reshape(comm.size, -1)[comm.rank]
+    comm.reduce_scatter(gradients, mine)
+    comm.all_gather(mine, gradients)
     await comm.synchronize()
-    return mean[0] / comm.size
-
-
-async def mean_without_waiting(comm, losses):
-    sums = np.float32([losses.sum(), len(losses)])
-    comm.all_reduce(sums, sums)
-    return sums[0] / sums[1]
-
-
-async def mean_of_uneven_buffers(comm, losses):
-    comm.all_reduce(losses, losses)
-    await comm.synchronize()
-    return losses.mean()
+    weights -= gradients
 
 
 def update(wait=True, block=lambda array: array, offset=1):
@@ -83,13 +88,15 @@ def hide(wait_for_gradient=True, wait_for_all_reduce=False):
 BILL = {"processes_us": 150, "one_thread_us": 1200, "one_thread_one_group_us": 40}
 
 MISTAKES = {
-    "mean_loss": [
-        (mean_of_means, "mean of the ranks' means"),
-        (mean_without_waiting, "without synchronising"),
-        (mean_of_uneven_buffers, "same length"),
-        (lambda comm, losses: losses.mean(), "async def"),
+    "fair_stopwatch": [
+        (stopwatch(warm_up=False), "Let a warm-up call pay"),
+        (stopwatch(wait_before=False), "Is the warm-up over"),
+        (stopwatch(wait_after=False), "Has the AllReduce finished"),
+        (stopwatch(calls=3), "cover one AllReduce"),
+        (lambda comm, x: 0, "async def"),
     ],
     "shared_update": [
+        (update_not_shared, "whole update"),
         (update(wait=False), "Synchronise before you subtract"),
         (update(block=np.copy), "not in place"),
         (update(offset=0), "overlap"),
