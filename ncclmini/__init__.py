@@ -5,6 +5,7 @@ from ncclmini.communicator import init_all
 from ncclmini.errors import Hang, InvalidArgument, InvalidUsage, NcclError, NcclWarning, RemoteError, Timeout
 from ncclmini.formats.chrome import save_chrome_trace
 from ncclmini.hardware.cluster import Cluster
+from ncclmini.hardware.fabric import Fabric
 from ncclmini.hardware.machine import Machine
 from ncclmini.runtime.faults import Faults
 from ncclmini.runtime.founding import UniqueId
@@ -12,6 +13,7 @@ from ncclmini.simulation import Simulation
 
 __all__ = [
     "Cluster",
+    "Fabric",
     "Faults",
     "Hang",
     "InvalidArgument",

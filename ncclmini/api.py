@@ -13,6 +13,7 @@ from ncclmini.engine.hang import RETURNED
 from ncclmini.engine.trace import Trace
 from ncclmini.errors import InvalidArgument
 from ncclmini.hardware.cluster import Cluster
+from ncclmini.hardware.fabric import Fabric
 from ncclmini.planning.call import EXCHANGES, Call, collective_named
 from ncclmini.planning.channels import Channel
 from ncclmini.planning.layout import plan_call
@@ -64,6 +65,8 @@ def run(
     launch: str = "process",
     env: Environment | None = None,
     in_place: bool = False,
+    registered: bool = False,
+    fabric: Fabric | None = None,
     keep_slots: bool = False,
 ) -> Run:
     """Run one collective on `inputs`, which has one array for each rank and is left unchanged.
@@ -72,6 +75,8 @@ def run(
     `algo` names one of NCCL's algorithms, or is a function `(rank, loop)` of your own. Yours gets each channel's
     part as a single loop, and FIFO slots large enough for any chunk of it, unless `env` sets their size.
     `in_place` makes NCCL's in-place form of the call, on copies of the inputs.
+    `registered` registers the buffers, so that over P2P finished data skips the FIFO.
+    `fabric` puts switches between the nodes.
     `keep_slots` lets `trace.fifo` show the bytes of a large run too, at the price of the memory.
     """
     custom, name = (algo, None) if callable(algo) else (None, algo)
@@ -82,7 +87,7 @@ def run(
         raise InvalidArgument(
             f"{call.nccl_name} has no algorithm to replace. Write it with comm.send and comm.recv."
         )
-    world = World(engine, planner, HostCosts.of(planner), connected=True)
+    world = World(engine, planner, HostCosts.of(planner), connected=True, fabric=fabric)
     clique = Clique(world, planner, custom)
     outputs = []
     for rank, array in enumerate(arrays):
@@ -91,7 +96,8 @@ def run(
             Host(world, [rank]),
             describe_call(call.collective, send, recv, rank, call.ranks, op, root),
         )
-        host.order(Order(Member(clique, rank), *described, op, host.lanes[rank][0], None))
+        member = Member(clique, rank, registered=[send, recv] if registered else [])
+        host.order(Order(member, *described, op, host.lanes[rank][0], None))
         world.fates[rank] = RETURNED
         outputs.append(recv if call.has_output(rank) else None)
     engine.run()

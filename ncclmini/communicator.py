@@ -6,7 +6,7 @@ from functools import partial
 from numbers import Integral
 from typing import cast
 
-from ncclmini.buffers import describe_call
+from ncclmini.buffers import checked_array, describe_call
 from ncclmini.engine.arithmetic import Array
 from ncclmini.engine.site import caller
 from ncclmini.engine.tasks import Venue
@@ -94,6 +94,22 @@ class Communicator:
     def premul_sum(self, scalar: float) -> PreMulSum:
         """An operator for `op=`: a sum in which this rank's input is first multiplied by `scalar`."""
         return PreMulSum(scalar)
+
+    def register(self, buffer: Array) -> None:
+        """Let peers write into this buffer. Over P2P and under Simple, finished data then skips the FIFO.
+
+        That takes all the buffers of the call to be registered, at both ends.
+        """
+        self._check_alive()
+        self._member.registered.append(checked_array("buffer", buffer))
+
+    def deregister(self, buffer: Array) -> None:
+        kept = [other for other in self._member.registered if other is not buffer]
+        if len(kept) == len(self._member.registered):
+            raise InvalidArgument(
+                "This array is not registered. Pass the very one that register() was given."
+            )
+        self._member.registered = kept
 
     # Messages and groups
 

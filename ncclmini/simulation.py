@@ -11,6 +11,7 @@ from ncclmini.engine.engine import Engine
 from ncclmini.engine.trace import Trace
 from ncclmini.errors import InvalidArgument, NcclWarning
 from ncclmini.hardware.cluster import Cluster
+from ncclmini.hardware.fabric import Fabric
 from ncclmini.planning.planner import Planner
 from ncclmini.runtime.clique import Clique, Member
 from ncclmini.runtime.faults import Faults
@@ -31,6 +32,7 @@ class Simulation:
     - `launch_us` is what the host pays to launch a kernel, and `connect_us` to set up connections or a communicator.
     - `connected` starts with every connection up.
     - `max_kernels` is how many kernels a GPU can run at once.
+    - `fabric` puts switches between the nodes. Without one, any NIC reaches any other at full speed.
     """
 
     def __init__(
@@ -47,6 +49,7 @@ class Simulation:
         connected: bool = False,
         max_kernels: int | None = None,
         faults: Faults | None = None,
+        fabric: Fabric | None = None,
         keep_slots: bool = False,
     ) -> None:
         settings = Settings.read(env, algo=algo, proto=proto, channels=channels, launch=launch)
@@ -60,7 +63,7 @@ class Simulation:
             raise InvalidArgument(f"faults must be such as nm.Faults(dies={{2: 500}}), not {faults!r}.")
         self._faults = faults or Faults()
         self._faults.check(cluster.ranks)
-        self._connected, self._keep_slots = connected, keep_slots
+        self._connected, self._fabric, self._keep_slots = connected, fabric, keep_slots
         self.trace = Trace()
         self.warnings: list[NcclWarning] = []
 
@@ -83,7 +86,8 @@ class Simulation:
     ) -> list[Any]:
         engine = Engine(self._keep_slots, self._max_kernels)
         self.trace, self.warnings = engine.trace, []
-        world = World(engine, planner, HostCosts.of(planner, *self._costs_us), self._faults, self._connected)
+        costs = HostCosts.of(planner, *self._costs_us)
+        world = World(engine, planner, costs, self._faults, self._connected, self._fabric)
         clique = Clique(world, planner)
         programs: list[Program] = []
         try:

@@ -9,10 +9,10 @@ from typing import Any
 class Clock:
     def __init__(self) -> None:
         self.now = 0
-        self._events: list[tuple[int, int, Callable[..., None], tuple[Any, ...]]] = []
+        self._events: list[tuple[int, int, Callable[..., object], tuple[Any, ...]]] = []
         self._order = count()  # events at the same time happen in the order they were made
 
-    def after(self, delay: int, action: Callable[..., None], *arguments: Any) -> None:
+    def after(self, delay: int, action: Callable[..., object], *arguments: Any) -> None:
         heappush(self._events, (self.now + delay, next(self._order), action, arguments))
 
     def run(self) -> None:

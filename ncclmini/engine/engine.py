@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ncclmini.engine.clock import Clock
-from ncclmini.engine.links import LinkQueue
+from ncclmini.engine.links import Queues
 from ncclmini.engine.pipe import Pipe
 from ncclmini.engine.trace import Ends, Trace
-from ncclmini.transports.route import Route
+from ncclmini.transports.route import Way
 
 if TYPE_CHECKING:
     from ncclmini.engine.gpu import GpuTask
@@ -24,10 +24,10 @@ class Engine:
         self.unfinished: dict[Task, None] = {}  # a set that keeps its order
         self.gpu_queues: dict[int, list[GpuTask]] = {}
         self.locks_free_at: dict[int, int] = {}
-        self._link_queues: dict[str, LinkQueue] = {}
+        self._queues = Queues()
 
-    def new_pipe(self, ends: Ends, route: Route, slot_sizes: Mapping[str, int]) -> Pipe:
-        return Pipe(ends, route, slot_sizes, self.clock, self._link_queues, self.trace)
+    def new_pipe(self, ends: Ends, way: Way, slot_sizes: Mapping[str, int], slowdown: float) -> Pipe:
+        return Pipe(ends, way, slot_sizes, self.clock, self._queues, self.trace, slowdown)
 
     def run(self) -> None:
         """Run until nothing is left to happen. A task that is unfinished then never will be."""

@@ -27,6 +27,7 @@ class Transfer:
     start_ps: int = 0
     arrival_ps: int = 0
     torn_at: int | None = None
+    direct: bool = False  # written straight into a registered output, and never into the FIFO
     wire: Bytes | None = field(default=None, repr=False)
 
 
@@ -76,7 +77,7 @@ class FifoMoment:
             )
         fifo = Fifo(self._slot_sizes[protocol])
         for _, kind, step, _, transfer in self._events[: self._events_so_far]:
-            if transfer and kind != "send" and transfer.protocol == protocol:
+            if transfer and not transfer.direct and kind != "send" and transfer.protocol == protocol:
                 wire = transfer.wire
                 if wire is None:
                     raise InvalidUsage(

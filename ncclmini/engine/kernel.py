@@ -27,13 +27,16 @@ class Wait(NamedTuple):
 
 
 class Kernel:
-    def __init__(self, record: CallRecord, send: Array, recv: Array, op: object, pipe: Connect) -> None:
+    def __init__(
+        self, record: CallRecord, send: Array, recv: Array, op: object, pipe: Connect, registered: bool
+    ) -> None:
         self.record = record
         self.waits: dict[int, Wait] = {}  # by the index of the team
         self._slotting = record.plan.slotting
         self._dtype = send.dtype
         self._reducer = Reducer(record.plan.call, op, send.dtype, self._slotting.protocol)
         self._pipe = pipe
+        self._registered = registered and self._slotting.protocol == "Simple"
         self._buffers = {
             channel: {INPUT: send, OUTPUT: recv, SCRATCH: np.zeros(length, send.dtype)}
             for channel, length in _scratch_lengths(record.teams).items()
@@ -107,8 +110,10 @@ class Kernel:
                         yield Wait(team, number, pipe, True, size)
                     received.append(payload.view(self._dtype))
                 value = self._compute(step, self._buffers[team.channel], start, stop, received)
+                if self._registered and destinations:
+                    value = value.copy()  # it may lie in the user's output, and the FIFO would keep that
                 for pipe in destinations:
-                    pipe.send(protocol, value.view(np.uint8), slots, step.chunk, first_slice=index == 0)
+                    pipe.send(protocol, value.view(np.uint8), slots, step.chunk, index == 0, self._registered)
                 for pipe in sources:
                     pipe.release(slots)
             self._trace.steps.append(
@@ -143,11 +148,28 @@ class Kernel:
         sources, destinations = _peers(team)
         incoming = {peer: self._pipe(peer, team.rank, team.channel) for peer in sources}
         outgoing = {peer: self._pipe(team.rank, peer, team.channel) for peer in destinations}
-        for pipe in incoming.values():
+        for peer, pipe in incoming.items():
             pipe.align_receiver(self._slotting.slots_per_chunk)
+            steps = [step for step in team.steps if peer in step.sources]
+            addresses = list(self._addresses(steps, team.channel)) if self._registered else []
+            pipe.expect(
+                len(steps) * self._slotting.slices_per_chunk, self._slotting.slots_per_slice, addresses
+            )
         for pipe in outgoing.values():
             pipe.align_sender(self._slotting.slots_per_chunk)
         return incoming, outgoing
+
+    def _addresses(self, steps: list[Step], channel: int) -> Iterator[Array | None]:
+        """For each slice: its place in the output, if it goes there just as it arrives."""
+        for step in steps:
+            as_it_is = (
+                len(step.sources) == 1
+                and not step.reads
+                and [span.buffer for span in step.writes] == [OUTPUT]
+            )
+            for start, stop in self._slotting.slices(step.length, self._dtype.itemsize):
+                pieces = _pieces(step.writes, self._buffers[channel], start, stop)
+                yield next(pieces)[1].view(np.uint8) if as_it_is else None
 
 
 def _pieces(

@@ -1,6 +1,7 @@
 """Queueing: a link carries one message at a time. A message books the earliest turn that nobody has yet."""
 
 from bisect import bisect_right
+from dataclasses import dataclass, field
 
 from ncclmini.hardware.link import Link
 from ncclmini.transports.route import Stage
@@ -34,28 +35,45 @@ class LinkQueue:
                 edges.insert(index, edge)
 
 
-class Leg:
-    """One connection's use of a stage, whose queues it shares with other connections."""
+@dataclass
+class Lane:
+    """Messages that never overtake one another."""
 
-    def __init__(self, stage: Stage, queues: dict[str, LinkQueue], slowdown: float = 1.0) -> None:
+    free_at: int = 0
+
+
+@dataclass
+class Queues:
+    """What connections share, by name."""
+
+    links: dict[str, LinkQueue] = field(default_factory=dict)
+    lanes: dict[str, Lane] = field(default_factory=dict)
+
+
+class Leg:
+    """One connection's use of a stage. `slowdown` is a fault: its bytes take so many times as long."""
+
+    def __init__(self, stage: Stage, shared: Queues, slowdown: float = 1.0) -> None:
+        self._queues = [shared.links.setdefault(link.name, LinkQueue(link)) for link in stage.links]
+        self._latency = to_ps(stage.latency_us) + sum(to_ps(link.latency_us) for link in stage.links)
+        self._lane = shared.lanes.setdefault(stage.lane, Lane()) if stage.lane else Lane()
         self._slowdown = slowdown
-        self.queues = [queues.setdefault(link.name, LinkQueue(link)) for link in stage.links]
-        self.latency = sum(to_ps(link.latency_us) for link in stage.links)
-        self._free_at = 0  # a connection's messages never overtake one another
 
     def book(self, now: int, size: int, messages: int) -> tuple[int, int]:
         """Take a turn on all the links at once. Returns when the bytes set out and when the last one arrives."""
         turns = [
-            (queue, messages * queue.per_message + round(size * queue.per_byte * self._slowdown))
-            for queue in self.queues
+            (queue, duration)
+            for queue in self._queues
+            if (duration := messages * queue.per_message + round(size * queue.per_byte * self._slowdown))
         ]
-        start, agreed = max(now, self._free_at), None
+        start, agreed = max(now, self._lane.free_at), None
         while start != agreed:
             agreed = start
             for queue, duration in turns:
-                start = queue.first_gap(start, duration) if duration else start
-        self._free_at = start
+                start = queue.first_gap(start, duration)
+        end = start
         for queue, duration in turns:
             queue.occupy(now, start, start + duration)
-            self._free_at = max(self._free_at, start + duration)
-        return start, self._free_at + self.latency
+            end = max(end, start + duration)
+        self._lane.free_at = end
+        return start, end + self._latency

@@ -1,5 +1,6 @@
 """The record of a run: every call, step and message, and every change to every FIFO."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from ncclmini.errors import InvalidArgument
 from ncclmini.planning.plan import Plan
 from ncclmini.protocols.fifo import Bytes
 from ncclmini.schedule import Step, Team
+from ncclmini.transports.route import Stage
 from ncclmini.units import PS_PER_US, MiB, format_time
 
 KEPT_BYTES = 16 * MiB  # enough for any example that one would read, and too little to matter in a large run
@@ -57,6 +59,23 @@ class CallRecord:
     end_ps: int | None = None
 
 
+class Copies(NamedTuple):
+    number: int
+    size: int
+
+
+class Hop(NamedTuple):
+    """One stage of one slice, or a signal about it: when it was asked for, when it set out, and when it arrived."""
+
+    ends: Ends
+    stage: Stage
+    step: int
+    size: int
+    asked_ps: int
+    start_ps: int
+    end_ps: int
+
+
 class StepRecord(NamedTuple):
     """Step `number` of a team, from when the team turned to it until it had handed on its last slice."""
 
@@ -79,6 +98,8 @@ class Trace:
     def __init__(self, keep_slots: bool = False) -> None:
         self.calls: list[CallRecord] = []
         self.activities: list[Activity] = []
+        self.hops: list[Hop] = []
+        self.transports: dict[Ends, str] = {}  # as named in NCCL's log
         self.steps: list[StepRecord] = []
         self.transfers: list[Transfer] = []
         self._connections: dict[Ends, tuple[Mapping[str, int], list[FifoEvent]]] = {}
@@ -95,12 +116,30 @@ class Trace:
         """The payload that a rank sent, without flags."""
         return sum(transfer.payload_size for transfer in self.transfers if transfer.sender == rank)
 
+    def bytes_per_link(self) -> dict[str, int]:
+        """What each link carried in its one direction, flags included. The busiest comes first."""
+        carried: Counter[str] = Counter()
+        for hop in self.hops:
+            for link in hop.stage.links if hop.size else ():
+                carried[link.name] += hop.size
+        return dict(carried.most_common())
+
+    def copies_per_stage(self) -> dict[str, Copies]:
+        """Each stage that copies data from one place to the next, in the order of first use."""
+        copies: dict[str, Copies] = {}
+        for hop in self.hops:
+            if hop.stage.copy and hop.size:
+                number, size = copies.get(hop.stage.name, (0, 0))
+                copies[hop.stage.name] = Copies(number + 1, size + hop.size)
+        return copies
+
     def fifo(
         self, sender: int, receiver: int, channel: int = 0, *, communicator: int = 0
     ) -> list[FifoMoment]:
         """The connection at the start and after each change: its counters, and what is in each slot.
 
-        It is the connection of the collectives or, if they have none, that of send and recv.
+        It is the connection of the collectives or, if they have none, that of send and recv. Over a
+        network there is a FIFO at each end, and this is the receiver's.
         """
         ends = Ends(sender, receiver, channel, communicator)
         if ends not in self._connections:
@@ -113,7 +152,8 @@ class Trace:
             )
         return replay(*self._connections[ends])
 
-    def open_connection(self, ends: Ends, slot_sizes: Mapping[str, int]) -> list[FifoEvent]:
+    def open_connection(self, ends: Ends, slot_sizes: Mapping[str, int], transport: str) -> list[FifoEvent]:
+        self.transports[ends] = transport
         return self._connections.setdefault(ends, (slot_sizes, []))[1]
 
     def add_transfer(self, transfer: Transfer, wire: Bytes) -> None:

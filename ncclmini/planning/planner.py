@@ -10,6 +10,7 @@ from ncclmini.planning.constants import GRAPH_OF
 from ncclmini.planning.graphs import PLAIN_TREE, Graph, Route
 from ncclmini.planning.lanes import ideal_lanes, lanes_of
 from ncclmini.planning.membership import Membership
+from ncclmini.planning.plan import SEND_RECV
 from ncclmini.planning.topology import Topology
 from ncclmini.planning.transport import Transport
 from ncclmini.settings import Settings
@@ -52,10 +53,18 @@ class Planner:
 
     def transport(self, sender: int, receiver: int, channel: int, algorithm: str) -> Transport:
         """How one rank reaches another on a real cluster."""
-        nics = (self._nic(rank, channel, algorithm) for rank in (sender, receiver))
-        return topology_of(self.cluster, self.settings).transport(
-            self.gpus[sender], self.gpus[receiver], *nics
-        )
+        topology, ends = topology_of(self.cluster, self.settings), (self.gpus[sender], self.gpus[receiver])
+        nics = [self._nic(rank, channel, algorithm) for rank in (sender, receiver)]
+        transport = topology.transport(*ends, *nics)
+        if (
+            algorithm == SEND_RECV
+            and transport.kind == "NET"
+            and self.settings.integer("NCCL_P2P_PXN_LEVEL", 2) == 2
+        ):
+            # A message leaves on its receiver's rail if another GPU can pass it there (PXN).
+            on_rail = topology.transport(*ends, transport.nic_in, transport.nic_in)
+            return on_rail if on_rail.relay is not None else transport
+        return transport
 
     @cached_property
     def _node_of(self) -> dict[int, int]:

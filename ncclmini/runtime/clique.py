@@ -2,9 +2,12 @@
 
 from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
+from numpy.lib.array_utils import byte_bounds
+
+from ncclmini.engine.arithmetic import Array
 from ncclmini.engine.ledger import Ledger
 from ncclmini.engine.pipe import Pipe
 from ncclmini.engine.tasks import Task
@@ -19,7 +22,7 @@ from ncclmini.planning.planner import Planner
 from ncclmini.primitives import Algorithm
 from ncclmini.runtime.world import World
 from ncclmini.settings import PROTOCOLS
-from ncclmini.transports import route_between
+from ncclmini.transports import Wiring
 
 
 class Clique:
@@ -32,6 +35,9 @@ class Clique:
         self.world, self.planner, self.custom = world, planner, custom
         self.ledger = Ledger(len(world.ledgers), planner.gpus)
         world.ledgers.append(self.ledger)
+        self._wiring = Wiring(
+            planner, f"communicator {self.ledger.number}", world.fabric, world.faults.shared_qp
+        )
         self._slot_sizes = {protocol: slot_size(protocol, planner.settings) for protocol in PROTOCOLS}
         self._pipes: dict[tuple[int, int, int, bool], Pipe] = {}
         self._plans: dict[tuple[Call, ...], dict[int, Plan]] = {}
@@ -56,11 +62,13 @@ class Clique:
         if key not in self._pipes:
             gpus = self.planner.gpus[sender], self.planner.gpus[receiver]
             ends = Ends(*gpus, channel, self.ledger.number, algorithm == SEND_RECV)
-            route = route_between(self.planner, sender, receiver, channel, algorithm)
-            route = replace(route, slowdown=self.world.faults.slow_links.get(gpus, 1.0))
+            way = self._wiring.way(
+                sender, receiver, channel, algorithm, "messages" if ends.for_messages else "collectives"
+            )
+            slowdown = self.world.faults.slow_links.get(gpus, 1.0)
             slot_sizes = self.messages.slot_sizes if ends.for_messages else self._slot_sizes
-            pipe = self._pipes[key] = self.world.engine.new_pipe(ends, route, slot_sizes)
-            if ends.for_messages and route.transport.startswith("NET/Socket"):
+            pipe = self._pipes[key] = self.world.engine.new_pipe(ends, way, slot_sizes, slowdown)
+            if ends.for_messages and way.transport.startswith("NET/Socket"):
                 pipe.on_overflow = partial(self._report_overflow, ends)
         return self._pipes[key]
 
@@ -91,10 +99,19 @@ class Member:
     tasks: dict[Task, None] = field(default_factory=dict)  # the unfinished ones
     connected: set[Hashable] = field(default_factory=set)
     turns: Counter[Hashable] = field(default_factory=Counter)  # how many times it has split, or shrunk
+    registered: list[Array] = field(default_factory=list)
 
     @property
     def gpu(self) -> int:
         return self.clique.planner.gpus[self.rank]
+
+    def has_registered(self, *buffers: Array) -> bool:
+        """Whether each buffer that is used lies within one that this rank has registered."""
+        known = [byte_bounds(array) for array in self.registered]
+        wanted = (byte_bounds(buffer) for buffer in buffers if buffer.size)
+        return bool(known) and all(
+            any(low <= start and stop <= high for low, high in known) for start, stop in wanted
+        )
 
     def own(self, task: Task) -> None:
         self.tasks[task] = None

@@ -12,11 +12,13 @@ class Faults:
     """`dies` maps a rank to the time of its death, and `late` to the time at which its program starts, in µs.
 
     `slow_links` maps (sender, receiver) to how many times as long their bytes take.
+    `shared_qp` is a design that NCCL avoids: each clear-to-send joins the queue pair of the data going its way.
     """
 
     dies: Mapping[int, float] = field(default_factory=dict)
     late: Mapping[int, float] = field(default_factory=dict)
     slow_links: Mapping[tuple[int, int], float] = field(default_factory=dict)
+    shared_qp: bool = False
 
     def check(self, ranks: int) -> None:
         examples = {"dies": "{2: 500}", "late": "{2: 500}", "slow_links": "{(1, 2): 4}"}

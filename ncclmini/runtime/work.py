@@ -102,7 +102,9 @@ class Work:
         teams = record(algorithm, plan, clique.planner.channels, rank, in_place)
         where = self.member.gpu, clique.ledger.number, order.name, order.site
         entry = CallRecord(rank, order.number, plan, in_place, teams, *where)
-        kernel = Kernel(entry, send, recv, order.op, partial(clique.pipe, plan.algorithm))
+        # A learner's algorithm may store in one place twice, and a direct write could come too early for that.
+        registered = plan.algorithm != CUSTOM and self.member.has_registered(send, recv)
+        kernel = Kernel(entry, send, recv, order.op, partial(clique.pipe, plan.algorithm), registered)
         self.kernels.append(kernel)
         batches: dict[int, Batch] = {}
         for index, team in enumerate(teams):

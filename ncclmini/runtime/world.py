@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from ncclmini.engine.engine import Engine
 from ncclmini.engine.ledger import Finding, Ledger
 from ncclmini.engine.tasks import Venue
+from ncclmini.errors import InvalidArgument
+from ncclmini.hardware.fabric import Fabric
 from ncclmini.planning.planner import Planner
 from ncclmini.runtime.faults import Faults
 from ncclmini.units import quantity, to_ps
@@ -44,11 +46,20 @@ class World:
     costs: HostCosts
     faults: Faults = field(default_factory=Faults)
     connected: bool = False
+    fabric: Fabric | None = None
     ledgers: list[Ledger] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)  # to become warnings
     fates: dict[int, str] = field(default_factory=dict)  # by GPU, once its program is over
     ranks_taken: dict[object, dict[int, int]] = field(default_factory=dict)  # by unique id: each GPU's rank
     _venues: dict[Hashable, Venue] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.fabric, Fabric | None):
+            raise InvalidArgument(f"fabric must be such as nm.Fabric(spines=4), not {self.fabric!r}.")
+        if self.fabric and self.planner.cluster.network:
+            raise InvalidArgument(
+                "The ideal cluster has no NICs for a fabric to join. Use a preset or a Machine."
+            )
 
     def venue(self, key: Hashable, invited: Sequence[int], size: int | None = None) -> Venue:
         """The place where the hosts that know the same `key` meet."""

@@ -1,13 +1,35 @@
 """The stages that a slot passes through on its way from one GPU to another."""
 
+from dataclasses import dataclass
+
+from ncclmini.hardware.fabric import Fabric
 from ncclmini.planning.planner import Planner
 from ncclmini.transports.ideal import ideal_route
-from ncclmini.transports.route import Route
-from ncclmini.transports.wired import wired_route
+from ncclmini.transports.local import p2p_route, shm_route
+from ncclmini.transports.net import NetConnection
+from ncclmini.transports.route import Way
 
 
-def route_between(planner: Planner, sender: int, receiver: int, channel: int, algorithm: str) -> Route:
-    ends = planner.gpus[sender], planner.gpus[receiver]
-    if planner.cluster.network:
-        return ideal_route(planner.cluster.network, *ends)
-    return wired_route(planner.cluster, planner.transport(sender, receiver, channel, algorithm), *ends)
+@dataclass(frozen=True)
+class Wiring:
+    """Makes the connections of one communicator. `name` tells its queue pairs from another's."""
+
+    planner: Planner
+    name: str
+    fabric: Fabric | None = None
+    shared_qp: bool = False
+
+    def way(self, sender: int, receiver: int, channel: int, algorithm: str, purpose: str) -> Way:
+        planner, cluster = self.planner, self.planner.cluster
+        source, target = planner.gpus[sender], planner.gpus[receiver]
+        if cluster.network:
+            return ideal_route(cluster.network, source, target)
+        assert cluster.node
+        transport = planner.transport(sender, receiver, channel, algorithm)
+        name, node = f"channel {channel} for {purpose} of {self.name}", source // cluster.gpus_per_node
+        if transport.kind == "P2P":
+            return p2p_route(transport, node, f"P2P from {source} to {target}, {name}")
+        if transport.kind == "SHM":
+            return shm_route(transport, node)
+        options = planner.settings, self.fabric, self.shared_qp
+        return NetConnection(cluster.node, transport, source, target, name, *options).route()

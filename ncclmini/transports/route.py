@@ -1,30 +1,101 @@
-"""What a transport tells the engine about a connection."""
+"""What a transport is to the engine: stages that a slot passes through, and a carrier that takes it along them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 from ncclmini.hardware.link import Link
+from ncclmini.protocols.fifo import Bytes
+
+SENDER, SEND_PROXY, RECV_PROXY, RECEIVER = "sender GPU", "sender proxy", "receiver proxy", "receiver GPU"
+
+Then = Callable[[], object]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Stage:
     """One leg of the way. A message holds all its links at once, and arrives whole before the next leg starts.
 
-    Links with the same name are the same link, whichever connections use them.
+    Links with the same name are the same link, whichever connections use them. Messages in one `lane` never
+    overtake one another; by default a stage is its own lane. A stage that is no `copy` only carries a signal.
     """
 
     name: str
-    links: tuple[Link, ...]
+    links: tuple[Link, ...] = ()
+    latency_us: float = 0.0
+    source: str = SENDER
+    target: str = RECEIVER
+    lane: str = ""
+    copy: bool = True
 
 
-@dataclass(frozen=True)
-class Route:
-    stages: tuple[Stage, ...]
-    fence_us: float = 0.0  # how long after the data a new tail arrives
-    credit_us: float = 0.0  # how long a new head takes to reach the sender
-    overheads: bool = True  # False: only payload takes bandwidth, and a chunk's slices are one message
-    transport: str = "ideal"  # as in NCCL's log
-    slowdown: float = 1.0  # a fault: its bytes take so many times as long
+@dataclass(eq=False)
+class Parcel:
+    """A slice in transit. `size` is what it costs the links, and `direct` says that its buffers are registered."""
+
+    protocol: str
+    step: int
+    slots: int
+    wire: Bytes
+    size: int
+    first_slice: bool
+    direct: bool
+    record: Any
 
     @property
-    def atomic_bytes(self) -> int:
-        return min(link.atomic_bytes for stage in self.stages for link in stage.links)
+    def end(self) -> int:
+        return self.step + self.slots
+
+
+class Port(Protocol):
+    """What the engine lets a carrier do with its connection."""
+
+    def move(self, stage: Stage, step: int, size: int, then: Then, messages: int = 1) -> int:
+        """Queue for a stage, and cross it. Returns when the bytes will set out."""
+
+    def after(self, time_us: float, then: Then) -> None: ...
+
+    def aim(self, parcel: Parcel) -> None:
+        """Note that a parcel is on its way to its slot in the receiver's FIFO."""
+
+    def has_address(self, parcel: Parcel) -> bool:
+        """Whether the receiver has named the place in its output where this parcel belongs."""
+
+    def land(self, parcel: Parcel) -> None:
+        """Store a parcel where the receiver looks for it."""
+
+    def advance_tail(self, tail: int) -> None: ...
+
+    def free_slots(self, head: int) -> None:
+        """Note that the receiver's FIFO may be written again, up to `head`."""
+
+    def advance_head(self, head: int) -> None:
+        """Tell the sending kernel that it has room."""
+
+
+class Carrier(Protocol):
+    def send(self, parcel: Parcel) -> None:
+        """The sending kernel has filled a slot."""
+
+    def expect(self, steps: range) -> None:
+        """The receiving kernel has started, and will want a slice at each of these steps."""
+
+    def consumed(self, step: int) -> None:
+        """The receiving kernel has read everything before `step`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Way:
+    """How one connection runs. `transport` is its name in NCCL's log.
+
+    `first_copy` and `last_copy` name a kernel's write or read of a FIFO in its own memory, which crosses no link.
+    """
+
+    transport: str
+    first_copy: str = ""
+    last_copy: str = ""
+    atomic_bytes: int = 128
+    overheads: bool = True  # False: only payload takes bandwidth, and a chunk's slices are one message
+
+    def open(self, port: Port) -> Carrier:
+        raise NotImplementedError

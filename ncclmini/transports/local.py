@@ -1,0 +1,70 @@
+"""Inside a node: P2P, where one GPU reaches another's memory, and SHM, where both reach the host's."""
+
+from ncclmini.hardware.link import Link
+from ncclmini.hardware.paths import Path
+from ncclmini.planning.transport import Transport
+from ncclmini.transports.route import RECEIVER, SENDER, Stage
+from ncclmini.transports.shared_fifo import Route
+from ncclmini.transports.wires import flight_us, links_of
+
+# A CPU is built to serve its own memory. It passes one device's traffic on to another at a fraction of that rate.
+PEER_SHARE_ACROSS_SOCKETS = 1 / 3
+
+
+def p2p_route(transport: Transport, node: int, name: str) -> Route:
+    (path,) = transport.paths
+    links, flight = links_of(path, node) + _forwarding(path, node), flight_us(path)
+    shortcut = Stage("sender writes the receiver's buffer", links, flight, lane=name)
+    first_copy = last_copy = ""
+    stages: tuple[Stage, ...]
+    if transport.relay is not None:
+        stages = (
+            Stage("sender writes the FIFO in the relay GPU", links[:1], flight, SENDER, "relay GPU"),
+            Stage("receiver reads the FIFO in the relay GPU", links[1:], flight, "relay GPU", RECEIVER),
+        )
+    elif transport.read:
+        first_copy = "sender writes the FIFO in its own memory"
+        stages = (Stage("receiver reads the FIFO in the sender's memory", links, flight, lane=name),)
+    else:
+        stages = (Stage("sender writes the FIFO in the receiver's memory", links, flight, lane=name),)
+        last_copy = "receiver reads the FIFO in its own memory"
+    return Route(
+        transport=transport.name,
+        stages=stages,
+        # The shortcut shares the lane of the usual crossing, so that it cannot overtake an earlier slice.
+        shortcut=shortcut if transport.relay is None else None,
+        first_copy=first_copy,
+        last_copy=last_copy,
+        fence_us=2 * flight,
+        credit_us=flight,
+    )
+
+
+def shm_route(transport: Transport, node: int) -> Route:
+    """No CPU copies anything: the two kernels write and read the host's memory themselves."""
+    there, onward = transport.paths
+    stages = (
+        Stage(
+            "sender writes the FIFO in host memory",
+            links_of(there, node),
+            flight_us(there),
+            SENDER,
+            "host memory",
+        ),
+        Stage(
+            "receiver reads the FIFO in host memory", links_of(onward, node), flight_us(onward), "host memory"
+        ),
+    )
+    both = flight_us(there) + flight_us(onward)
+    return Route(transport=transport.name, stages=stages, fence_us=2 * flight_us(there), credit_us=both)
+
+
+def _forwarding(path: Path, node: int) -> tuple[Link, ...]:
+    return tuple(
+        Link(
+            f"node {node} {wire.source} forwarding to {wire.target}",
+            wire.bandwidth * PEER_SHARE_ACROSS_SOCKETS,
+        )
+        for wire in path.wires
+        if wire.kind == "CPU"
+    )

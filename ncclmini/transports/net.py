@@ -1,0 +1,157 @@
+"""Lays out a network connection: where its two FIFOs are, and which links each of its stages crosses."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from ncclmini.errors import InvalidUsage
+from ncclmini.hardware.fabric import Fabric
+from ncclmini.hardware.link import Link
+from ncclmini.hardware.node import Node
+from ncclmini.planning.transport import Transport
+from ncclmini.settings import PROTOCOLS, Settings
+from ncclmini.transports.proxy import Places, ProxyRoute
+from ncclmini.transports.route import RECEIVER, RECV_PROXY, SEND_PROXY, SENDER, Stage
+from ncclmini.transports.sockets import Socket, SocketStages
+from ncclmini.transports.verbs import QueuePair, Verbs, VerbsStages
+from ncclmini.transports.wires import NETWORK_US, PCIE_US, flight_us, links_of, nic_port
+
+POST_US = 1.0  # of a proxy's time, for each message
+SOCKET_CALL_US, SOCKET_COPY_BANDWIDTH, TCP_US = 3.0, 5.0, 10.0
+SETTLE_US = 2.0  # from a completion until the write is in GPU memory, on hardware that needs a flush
+
+
+@dataclass(frozen=True)
+class NetConnection:
+    """`name` tells this connection from others between the same GPUs. `shared_qp` is an experiment, not NCCL."""
+
+    hardware: Node
+    transport: Transport
+    sender: int
+    receiver: int
+    name: str
+    settings: Settings
+    fabric: Fabric | None = None
+    shared_qp: bool = False
+
+    def route(self) -> ProxyRoute:
+        socket = self.transport.name.startswith("NET/Socket")
+        return ProxyRoute(
+            transport=self.transport.name,
+            last_copy="receiver reads the FIFO in its own memory" if self.transport.gdr_recv else "",
+            places={protocol: self._places(protocol) for protocol in PROTOCOLS},
+            new_tail=Stage("new tail", (), PCIE_US, RECV_PROXY, RECEIVER, copy=False),
+            new_head=Stage("new head", (), PCIE_US, SEND_PROXY, SENDER, copy=False),
+            network=partial(Socket, self._socket()) if socket else partial(Verbs, self._verbs()),
+        )
+
+    def _places(self, protocol: str) -> Places:
+        here, there = self._node(self.sender), self._node(self.receiver)
+        home, path = self._send_fifo(protocol), self.hardware.path
+        filling = path(self._gpu(self.sender), home)
+        relayed = "the relay GPU" if self.transport.relay is not None else "its own memory"
+        place = "host memory" if home.startswith("cpu") else relayed
+        fill = Stage(
+            f"sender writes the FIFO in {place}", links_of(filling, here), flight_us(filling), SENDER, SENDER
+        )
+        news, flights = ("flags are complete", 0) if protocol == "LL" else ("fence and new tail", 2)
+        announce = Stage(news, (), flights * PCIE_US, SENDER, SEND_PROXY, copy=False)
+        if self.transport.gdr_recv:
+            return Places(fill, announce, None)
+        reading = path(self._recv_fifo, self._gpu(self.receiver))
+        drain = Stage(
+            "receiver reads the FIFO in host memory", links_of(reading, there), flight_us(reading), RECEIVER
+        )
+        return Places(fill, announce, drain)
+
+    def _socket(self) -> SocketStages:
+        writer, reader = (self._proxy(gpu, SOCKET_CALL_US, SOCKET_COPY_BANDWIDTH) for gpu in self._drivers)
+        return SocketStages(
+            Stage("send() copies into the socket", (writer,), 0, SEND_PROXY, SEND_PROXY),
+            Stage("TCP", self._crossing("Simple", self.name), TCP_US, SEND_PROXY, RECV_PROXY),
+            Stage("recv() copies into the FIFO in host memory", (reader,), 0, RECV_PROXY, RECV_PROXY),
+        )
+
+    def _verbs(self) -> VerbsStages:
+        setting = self.settings.integer
+        count = setting("NCCL_IB_QPS_PER_CONNECTION", 1)
+        if not 1 <= count <= 128:
+            raise InvalidUsage(f"NCCL_IB_QPS_PER_CONNECTION must be from 1 to 128, not {count}.")
+        adaptive = setting("NCCL_IB_ADAPTIVE_ROUTING", self.hardware.nics[self._nics[0]].kind == "infiniband")
+        # A clear-to-send is too small to queue for a link, unless it stands behind data in one QP.
+        lane = self._lane(self.receiver, self.sender, 0) if self.shared_qp else ""
+        gpu = self.hardware.gpus[self.receiver % len(self.hardware.gpus)]
+        unordered = gpu.compute_capability < 90 or gpu.c2c_bandwidth or setting("NCCL_NET_FORCE_FLUSH", 0)
+        settle = Stage("the write reaches GPU memory", (), SETTLE_US, RECV_PROXY, RECEIVER, copy=False)
+        # On PCIe a read cannot overtake the writes before it, and its answer still has to come back.
+        flush = Stage("RDMA_READ to flush", (), SETTLE_US + PCIE_US, RECV_PROXY, RECV_PROXY, copy=False)
+        return VerbsStages(
+            Stage("clear to send", (), NETWORK_US, RECV_PROXY, SEND_PROXY, lane, copy=False),
+            Stage("isend", (self._proxy(self._drivers[0], POST_US),), 0, SEND_PROXY, SEND_PROXY, copy=False),
+            tuple(self._queue_pair(number) for number in range(count)),
+            bool(setting("NCCL_IB_SPLIT_DATA_ON_QPS", 0)),
+            setting("NCCL_IB_AR_THRESHOLD", 8192) if adaptive else math.inf,
+            settle if unordered and self.transport.gdr_recv else None,
+            None if setting("NCCL_GDR_FLUSH_DISABLE", 0) else flush,
+        )
+
+    def _queue_pair(self, number: int) -> QueuePair:
+        lane = self._lane(self.sender, self.receiver, number)
+        links = {protocol: self._crossing(protocol, lane) for protocol in PROTOCOLS}
+
+        def writes(verb: str) -> dict[str, Stage]:
+            return {
+                name: Stage(verb, way, NETWORK_US, SEND_PROXY, RECV_PROXY, lane)
+                for name, way in links.items()
+            }
+
+        flight = NETWORK_US + sum(link.latency_us for link in links["Simple"])
+        closing = Stage("empty RDMA_WRITE_WITH_IMM", (), flight, SEND_PROXY, RECV_PROXY, lane, copy=False)
+        return QueuePair(writes("RDMA_WRITE"), writes("RDMA_WRITE_WITH_IMM"), closing)
+
+    def _crossing(self, protocol: str, flow: str) -> tuple[Link, ...]:
+        """From the send FIFO to the receive FIFO. The NICs pass the bytes on as they come."""
+        hardware, (nic_out, nic_in) = self.hardware, self._nics
+        here, there = self._node(self.sender), self._node(self.receiver)
+        links = [
+            *links_of(hardware.path(self._send_fifo(protocol), f"nic{nic_out}"), here),
+            nic_port(hardware, here, nic_out, "out"),
+            *(self.fabric.links(hardware, (here, nic_out), (there, nic_in), flow) if self.fabric else ()),
+            nic_port(hardware, there, nic_in, "in"),
+            *links_of(hardware.path(f"nic{nic_in}", self._recv_fifo), there),
+        ]
+        return tuple(dict.fromkeys(links))
+
+    def _send_fifo(self, protocol: str) -> str:
+        """The proxy itself polls LL's flags, so that FIFO is in host memory even with GPUDirect RDMA."""
+        gpu = self._gpu(self._drivers[0])
+        return gpu if self.transport.gdr_send and protocol != "LL" else self.hardware.cpu_of(gpu)
+
+    @cached_property
+    def _recv_fifo(self) -> str:
+        gpu = self._gpu(self.receiver)
+        return gpu if self.transport.gdr_recv else self.hardware.cpu_of(gpu)
+
+    @property
+    def _drivers(self) -> tuple[int, int]:
+        """The GPUs whose proxies do the work. With PXN, the relay's sends."""
+        return self.sender if self.transport.relay is None else self.transport.relay, self.receiver
+
+    @property
+    def _nics(self) -> tuple[int, int]:
+        return self.transport.nic_out or 0, self.transport.nic_in or 0
+
+    def _proxy(self, gpu: int, per_message_us: float, bandwidth: float = math.inf) -> Link:
+        """One thread serves all of a GPU's connections, so they queue for it as for a wire."""
+        return Link(
+            f"node {self._node(gpu)} proxy of {self._gpu(gpu)}", bandwidth, per_message_us=per_message_us
+        )
+
+    def _lane(self, sender: int, receiver: int, number: int) -> str:
+        return f"QP {number} from {sender} to {receiver}, {self.name}"
+
+    def _node(self, gpu: int) -> int:
+        return gpu // len(self.hardware.gpus)
+
+    def _gpu(self, gpu: int) -> str:
+        return f"gpu{gpu % len(self.hardware.gpus)}"
