@@ -1,6 +1,6 @@
 """ncclmini: a small NCCL that moves real NumPy data between simulated GPUs, on a virtual clock."""
 
-from ncclmini.api import build_channels, plan, run
+from ncclmini.api import build_channels, plan, run, transport
 from ncclmini.communicator import init_all
 from ncclmini.errors import Hang, InvalidArgument, InvalidUsage, NcclError, NcclWarning, RemoteError, Timeout
 from ncclmini.formats.chrome import save_chrome_trace
@@ -30,4 +30,5 @@ __all__ = [
     "plan",
     "run",
     "save_chrome_trace",
+    "transport",
 ]

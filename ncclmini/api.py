@@ -20,11 +20,12 @@ from ncclmini.planning.layout import plan_call
 from ncclmini.planning.messages import MessagePlanner
 from ncclmini.planning.plan import Plan
 from ncclmini.planning.planner import Planner
+from ncclmini.planning.transport import Transport
 from ncclmini.primitives import Algorithm
 from ncclmini.runtime.clique import Clique, Member
 from ncclmini.runtime.host import Host
 from ncclmini.runtime.orders import Order
-from ncclmini.runtime.verdict import raise_if_stuck
+from ncclmini.runtime.verdict import print_log_if_asked, raise_if_stuck
 from ncclmini.runtime.world import HostCosts, World
 from ncclmini.settings import Environment, Settings
 from ncclmini.units import format_size, format_time
@@ -101,6 +102,7 @@ def run(
         world.fates[rank] = RETURNED
         outputs.append(recv if call.has_output(rank) else None)
     engine.run()
+    print_log_if_asked(world)
     raise_if_stuck(world)
     chosen = clique.messages.plan_exchange(call) if call.collective in EXCHANGES else clique.plan(call)[0]
     return Run(outputs, engine.trace.time_us, chosen, engine.trace, cluster)
@@ -138,6 +140,16 @@ def build_channels(
 ) -> list[Channel]:
     """The ring and the tree of each channel that a communicator over the whole cluster would have."""
     return Planner(cluster, Settings.read(env, channels=channels)).channels
+
+
+def transport(
+    cluster: Cluster, sender: int, receiver: int, *, launch: str = "process", env: Environment | None = None
+) -> Transport:
+    """How NCCL would connect two ranks, and why. Over a network each end uses its nearest NIC."""
+    topology = Planner(cluster, Settings.read(env, launch=launch)).topology
+    if topology is None:
+        raise InvalidArgument("The ideal cluster has no transports. Use Cluster.preset or a Machine.")
+    return topology.transport(sender, receiver)
 
 
 def _checked_inputs(

@@ -17,7 +17,7 @@ from ncclmini.runtime.clique import Clique, Member
 from ncclmini.runtime.faults import Faults
 from ncclmini.runtime.host import Host
 from ncclmini.runtime.program import Program
-from ncclmini.runtime.verdict import mistakes, raise_if_stuck
+from ncclmini.runtime.verdict import mistakes, print_log_if_asked, raise_if_stuck
 from ncclmini.runtime.world import HostCosts, World
 from ncclmini.settings import Environment, Settings
 from ncclmini.units import to_ps, whole_number
@@ -98,6 +98,7 @@ class Simulation:
                 programs[-1].load(program, argument(comms))
                 self._schedule(programs[-1], host.gpus, engine)
             copy_context().run(engine.run)  # so that no interrupt can leave NumPy's error state changed
+            print_log_if_asked(world)
             raise_if_stuck(world)
         finally:
             for started in programs:

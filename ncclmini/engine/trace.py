@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 from ncclmini.engine.history import FifoEvent, FifoMoment, Transfer, replay
 from ncclmini.engine.site import Site
 from ncclmini.errors import InvalidArgument
+from ncclmini.planning.log_lines import log_lines
 from ncclmini.planning.plan import Plan
+from ncclmini.planning.planner import Planner
 from ncclmini.protocols.fifo import Bytes
 from ncclmini.schedule import Step, Team
 from ncclmini.transports.route import Stage
@@ -98,6 +100,7 @@ class Trace:
     def __init__(self, keep_slots: bool = False) -> None:
         self.calls: list[CallRecord] = []
         self.activities: list[Activity] = []
+        self.planners: list[Planner] = []  # by communicator
         self.hops: list[Hop] = []
         self.transports: dict[Ends, str] = {}  # as named in NCCL's log
         self.steps: list[StepRecord] = []
@@ -115,6 +118,27 @@ class Trace:
     def bytes_sent(self, rank: int) -> int:
         """The payload that a rank sent, without flags."""
         return sum(transfer.payload_size for transfer in self.transfers if transfer.sender == rank)
+
+    def debug_log(self, rank: int | None = None, subsystems: str = "ALL") -> str:
+        """What NCCL_DEBUG=INFO would print about channels, connections and choices, for one rank or rank after rank.
+
+        `subsystems` is as NCCL_DEBUG_SUBSYS: some of INIT, GRAPH and TUNING, or ALL.
+        """
+        gpus = self.planners[0].gpus if self.planners else range(0)
+        if rank is not None and rank not in gpus:
+            raise InvalidArgument(f"rank must be None or from 0 to {len(gpus) - 1}, not {rank!r}.")
+        named = set(str(subsystems).upper().removeprefix("^").split(","))
+        lines = []
+        for gpu in gpus if rank is None else [rank]:
+            node, device = divmod(gpu, self.planners[0].cluster.gpus_per_node)
+            for number, planner in enumerate(self.planners):
+                plans = [call.plan for call in self.calls if (call.gpu, call.communicator) == (gpu, number)]
+                for kind, text in (
+                    log_lines(planner, planner.gpus.index(gpu), plans) if gpu in planner.gpus else ()
+                ):
+                    if bool(named & {kind, "ALL"}) != str(subsystems).startswith("^"):
+                        lines.append(f"node{node}:{1000 + gpu}:{1000 + gpu} [{device}] NCCL INFO {text}")
+        return "\n".join(lines)
 
     def bytes_per_link(self) -> dict[str, int]:
         """What each link carried in its one direction, flags included. The busiest comes first."""

@@ -25,6 +25,7 @@ class Transport:
     gdr_recv: bool = False
     relay: int | None = None  # the rank that passes the data on: to its NIC (PXN), or to the receiver (NVB)
     read: bool = False  # the Simple FIFO is at the sender, and the receiver reads across the link
+    name_at_receiver: str = ""  # the receiver logs a network connection too, with its own NIC
 
 
 def choose_transport(
@@ -85,7 +86,9 @@ def _net(
         reason += _about_gdr("for sending", send) + _about_gdr("for receiving", receive)
     paths = (outward, access.nic_to_gpu[nic_in, target])
     name += "/GDRDMA" * send.allowed
-    return Transport("NET", name, reason, paths, nic_out, nic_in, send.allowed, receive.allowed, relay)
+    there = f"NET/{access.network.name}/{access.nics.index(nic_in)}{'/GDRDMA' * receive.allowed}"
+    details = nic_out, nic_in, send.allowed, receive.allowed, relay
+    return Transport("NET", name, reason, paths, *details, name_at_receiver=there)
 
 
 def _about_gdr(where: str, verdict: Verdict) -> str:

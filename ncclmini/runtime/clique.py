@@ -35,6 +35,7 @@ class Clique:
         self.world, self.planner, self.custom = world, planner, custom
         self.ledger = Ledger(len(world.ledgers), planner.gpus)
         world.ledgers.append(self.ledger)
+        world.engine.trace.planners.append(planner)
         self._wiring = Wiring(
             planner, f"communicator {self.ledger.number}", world.fabric, world.faults.shared_qp
         )

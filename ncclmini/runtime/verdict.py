@@ -8,6 +8,12 @@ from ncclmini.errors import Hang
 from ncclmini.runtime.world import World
 
 
+def print_log_if_asked(world: World) -> None:
+    settings = world.planner.settings
+    if (settings.text("NCCL_DEBUG") or "").upper() in ("INFO", "TRACE"):
+        print(world.engine.trace.debug_log(subsystems=settings.text("NCCL_DEBUG_SUBSYS") or "INIT"))
+
+
 def raise_if_stuck(world: World) -> None:
     if world.engine.unfinished:
         headline = "Nothing can move. Real NCCL would wait here for ever, in silence."

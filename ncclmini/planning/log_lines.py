@@ -1,0 +1,139 @@
+"""The lines that NCCL_DEBUG=INFO would print for one rank of a communicator: its channels, connections and choices."""
+
+from collections.abc import Iterable, Iterator
+
+from ncclmini.planning.graphs import BALANCED_TREE, HEADS, PLAIN_TREE, RING
+from ncclmini.planning.lanes import nvls_channels
+from ncclmini.planning.messages import MessagePlanner
+from ncclmini.planning.plan import COPY, CUSTOM, SEND_RECV, Plan
+from ncclmini.planning.planner import Planner
+
+Line = tuple[str, str]  # a subsystem of NCCL_DEBUG_SUBSYS, and the text
+Edge = tuple[int, int, int]  # a channel, a sender and a receiver
+
+_PATTERNS = {BALANCED_TREE: 1, PLAIN_TREE: 3, RING: 4, HEADS: 5}
+_CONNECTED = {"Ring": "Connected all rings", "Tree": "Connected all trees", "PAT": "Connected binomial trees"}
+_SPELLINGS = {"CollNetDirect": "COLLNET_DIRECT", "CollNetChain": "COLLNET_CHAIN", "NVLSTree": "NVLS_TREE"}
+
+
+def log_lines(planner: Planner, rank: int, plans: Iterable[Plan]) -> Iterator[Line]:
+    """`plans` are those of the rank's calls, in order. A connection is logged once, when it is first needed."""
+    yield from _start_up(planner, rank)
+    connected: set[tuple[bool, Edge]] = set()
+    algorithms = {COPY, CUSTOM}
+    for plan in plans:
+        messages, first_use = plan.algorithm == SEND_RECV, plan.algorithm not in algorithms
+        algorithms.add(plan.algorithm)
+        for edge in _edges(planner, rank, plan) if planner.topology and (first_use or messages) else ():
+            if (messages, edge) not in connected:
+                connected.add((messages, edge))
+                yield from _connection(planner, rank, edge, plan.algorithm)
+        if first_use and plan.algorithm in _CONNECTED:
+            yield "INIT", _CONNECTED[plan.algorithm]
+        if rank == 0 and plan.parts and plan.algorithm not in (COPY, CUSTOM, SEND_RECV):
+            yield "TUNING", _choice(plan)
+
+
+def _start_up(planner: Planner, rank: int) -> Iterator[Line]:
+    topology, channels, size = planner.topology, planner.channels, len(planner.gpus)
+    local = sorted(next(ranks for ranks in planner.seats if rank in ranks))
+    for graph in (
+        planner.graphs[name] for name in ("Ring", "Tree", "NVLS") if topology and name in planner.graphs
+    ):
+        yield (
+            "GRAPH",
+            (
+                f"Pattern {_PATTERNS[graph.pattern]}, crossNic {graph.cross_nic}, nChannels {len(graph.routes)}, "
+                f"bw {graph.intra_speed:f}/{graph.inter_speed:f}, type {graph.intra_type}/{graph.inter_type}, "
+                f"sameChannels {graph.same_routes:d}"
+            ),
+        )
+    yield (
+        "INIT",
+        (
+            f"comm 0x0 rank {rank} nRanks {size} nNodes {len(planner.seats)} "
+            f"localRanks {len(local)} localRank {local.index(rank)} MNNVL 0"
+        ),
+    )
+    below = ["/".join(map(str, [*channel.children[rank], -1, -1, -1][:3])) for channel in channels]
+    for number, channel in enumerate(channels[: 2 * len(planner.graphs["Tree"].routes)]):
+        route = planner.graphs["Tree"].routes[planner.lanes[number].route]
+        seats = next(ranks for ranks in planner.seats if rank in ranks)
+        if seats.index(rank) in route.gpus[: 1 if planner.graphs["Tree"].pattern == PLAIN_TREE else 2]:
+            yield "GRAPH", f"Tree {number} : {channel.parent[rank]} -> {rank} -> {below[number]}"
+    for number, channel in enumerate(channels if rank == 0 else ()):
+        ring = " ".join(f"{member:{len(str(size - 1))}}" for member in channel.ring)
+        yield "INIT", _cut(f"Channel {number:02}/{len(channels):02} : {ring}", 127)
+    for number, channel in enumerate(channels):
+        before, after = _neighbours(channel.ring, rank)
+        yield "GRAPH", f"Ring {number:02} : {before} -> {rank} -> {after}"
+    trees = (
+        f"[{number}] {below[number]}->{rank}->{channel.parent[rank]}"
+        for number, channel in enumerate(channels)
+    )
+    yield "INIT", f"Trees {' '.join(trees)[:1022]}"
+    nvls = nvls_channels(topology, planner.settings) if topology and "NVLS" in planner.graphs else 0
+    messages = MessagePlanner(planner)
+    yield (
+        "INIT",
+        (
+            f"{len(channels)} coll channels, {len(channels)} collnet channels, {nvls} nvls channels, "
+            f"{messages.channels} p2p channels, {messages.channels_per_peer} p2p channels per peer"
+        ),
+    )
+
+
+def _edges(planner: Planner, rank: int, plan: Plan) -> list[Edge]:
+    """An algorithm connects all its channels at once, whichever the call uses."""
+    size, edges = len(planner.gpus), []
+    if plan.algorithm == SEND_RECV:
+        peer = plan.call.root or 0
+        ends = (rank, peer) if plan.call.collective == "send" else (peer, rank)
+        return [(part.channel, *ends) for part in plan.parts]
+    for number, channel in enumerate(planner.channels):
+        if plan.algorithm == "Ring":
+            before, after = _neighbours(channel.ring, rank)
+            edges += [(number, before, rank), (number, rank, after)]
+            continue
+        hops = [sign << bit for bit in range((size - 1).bit_length()) for sign in (-1, 1)]
+        peers = {
+            "Tree": [*channel.children[rank], channel.parent[rank]],
+            "PAT": [(rank + hop) % size for hop in hops],
+        }
+        for peer in peers.get(plan.algorithm, []):
+            edges += [(number, peer, rank), (number, rank, peer)] if peer >= 0 else []
+    return edges
+
+
+def _connection(planner: Planner, rank: int, edge: Edge, algorithm: str) -> Iterator[Line]:
+    """Both ends log a network connection, and only the sender any other."""
+    channel, sender, receiver = edge
+    transport, messages = planner.transport(sender, receiver, channel, algorithm), algorithm == SEND_RECV
+    ends = " -> ".join(f"{end}[{planner.gpus[end] % planner.cluster.gpus_per_node}]" for end in edge[1:])
+    index = "" if transport.kind == "SHM" else f"/{messages:d}"
+    if transport.kind == "NET":
+        way = (
+            f"[send] via {transport.name}"
+            if rank == sender
+            else f"[receive] via {transport.name_at_receiver}"
+        )
+        yield "INIT", f"Channel {channel:02}{index} : {ends} {way}{'/Shared' * messages}"
+    elif rank == sender:
+        yield "INIT", f"Channel {channel:02}{index} : {ends} via {transport.name}"
+
+
+def _choice(plan: Plan) -> str:
+    call, algorithm = plan.call, _SPELLINGS.get(plan.algorithm, plan.algorithm.upper())
+    return (
+        f"{call.nccl_name}: {call.size // call.blocks} Bytes -> Algo {algorithm} proto {plan.protocol.upper()} "
+        f"channel{{Lo..Hi}}={{{plan.parts[0].channel}..{plan.parts[-1].channel}}}"
+    )
+
+
+def _neighbours(ring: list[int], rank: int) -> tuple[int, int]:
+    position = ring.index(rank)
+    return ring[position - 1], ring[(position + 1) % len(ring)]
+
+
+def _cut(line: str, length: int) -> str:
+    return line if len(line) <= length else f"{line[: length - 3]}..."

@@ -1,0 +1,96 @@
+"""One connection as a sequence diagram: who tells whom what, from the top down."""
+
+from ncclmini.engine.trace import Hop, Trace
+from ncclmini.errors import InvalidArgument
+from ncclmini.transports.route import RECEIVER, RECV_PROXY, SEND_PROXY, SENDER
+from ncclmini.units import PS_PER_US, format_size, format_time, whole_number
+from ncclmini.viz.palette import FAINT, INK, MUTED, RULE, rank_colour
+from ncclmini.viz.svg import Canvas, Picture, text_width
+
+_PLACES = (SENDER, SEND_PROXY, RECV_PROXY, RECEIVER)
+_LEFT, _RIGHT, _TOP, _ROW = 150, 680, 116, 34
+_MOST_MESSAGES = 8
+
+
+def sequence_diagram(
+    trace: Trace, sender: int, receiver: int, channel: int = 0, messages: int = 2
+) -> Picture:
+    """The stages and signals of a connection's first few slices, in the order that they set out."""
+    hops = _hops(trace, sender, receiver, channel, messages)
+    return _draw(trace, hops, len(hops))
+
+
+def sequence_frames(
+    trace: Trace, sender: int, receiver: int, channel: int = 0, messages: int = 2
+) -> list[Picture]:
+    """The same diagram, with one more arrow in each picture."""
+    hops = _hops(trace, sender, receiver, channel, messages)
+    return [_draw(trace, hops, shown) for shown in range(1, len(hops) + 1)]
+
+
+def _hops(trace: Trace, sender: int, receiver: int, channel: int, messages: int) -> list[Hop]:
+    if whole_number("messages", messages, minimum=1) > _MOST_MESSAGES:
+        raise InvalidArgument(f"A sequence diagram has room for {_MOST_MESSAGES} messages, not {messages}.")
+    hops = [hop for hop in trace.hops if hop.ends[:3] == (sender, receiver, channel)]
+    if not hops:
+        some = ", ".join(map(str, sorted({hop.ends[:3] for hop in trace.hops})[:8])) or "none"
+        raise InvalidArgument(
+            f"Nothing went from rank {sender} to rank {receiver} on channel {channel}. "
+            f"Some (sender, receiver, channel) that were used: {some}."
+        )
+    hops = [hop for hop in hops if hop.ends == hops[0].ends]
+    steps = sorted({hop.step for hop in hops})[:messages]
+    return sorted((hop for hop in hops if hop.step in steps), key=lambda hop: hop.start_ps)
+
+
+def _draw(trace: Trace, hops: list[Hop], shown: int) -> Picture:
+    ends, used = hops[0].ends, {place for hop in hops for place in (hop.stage.source, hop.stage.target)}
+    places = [SENDER, *(place for place in _PLACES[1:2] if place in used), *sorted(used - set(_PLACES))]
+    places += [*(place for place in _PLACES[2:3] if place in used), RECEIVER]
+    xs = {place: _LEFT + (_RIGHT - _LEFT) * index / (len(places) - 1) for index, place in enumerate(places)}
+    canvas = Canvas(760, _TOP + _ROW * len(hops) + 24)
+    title = (
+        f"Rank {ends.sender} to rank {ends.receiver} on channel {ends.channel}, via {trace.transports[ends]}"
+    )
+    canvas.text(16, 22, title, size=15, bold=True)
+    canvas.text(16, 64, "Sets out at", size=12, fill=MUTED)
+    for place, x in xs.items():
+        rank = {"sender": ends.sender, "receiver": ends.receiver}.get(place.split()[0])
+        canvas.line(x, 76, x, canvas.height - 36, stroke=RULE)
+        canvas.rect(
+            x - 60, 50, 120, 26, fill=FAINT if rank is None else rank_colour(rank), label=place, size=12
+        )
+    steps = sorted({hop.step for hop in hops})
+    labels = [_label(hop, steps) for hop in hops[:shown]]
+    for row, (hop, label) in enumerate(zip(hops, labels, strict=False)):
+        _draw_hop(canvas, hop, label, xs[hop.stage.source], xs[hop.stage.target], _TOP + _ROW * row - 8)
+    key = "Solid arrows copy data, and dashed ones are signals. Times are simulated."
+    canvas.text(16, canvas.height - 18, key, size=12, fill=MUTED)
+    return canvas.picture(f"{title}. In order: {'; '.join(labels)}.")
+
+
+def _label(hop: Hop, steps: list[int]) -> str:
+    slice_number = f"slice {steps.index(hop.step)}: " if len(steps) > 1 else ""
+    size = f" ({format_size(hop.size)})" if hop.stage.copy else ""
+    return f"{slice_number}{hop.stage.name}{size}"
+
+
+def _draw_hop(canvas: Canvas, hop: Hop, label: str, source: float, target: float, y: float) -> None:
+    copy, width = hop.stage.copy, text_width(label, 12)
+    colour, thickness = (INK, 2.5) if copy else (MUTED, 1.5)
+    canvas.text(16, y, format_time(hop.start_ps / PS_PER_US), size=12, fill=MUTED)
+    if source == target:
+        side = 1 if source + 30 + width < 750 else -1
+        turn = source + 20 * side
+        canvas.path(
+            [(source, y - 9), (turn, y - 9), (turn, y + 5)],
+            stroke=colour,
+            thickness=thickness,
+            dashed=not copy,
+        )
+        canvas.arrow(turn, y + 5, source + side, y + 5, stroke=colour, thickness=thickness)
+        canvas.text(turn + 8 * side, y - 2, label, size=12, anchor="start" if side > 0 else "end", halo=True)
+        return
+    canvas.arrow(source, y + 4, target, y + 4, stroke=colour, thickness=thickness, dashed=not copy)
+    middle = min(max((source + target) / 2, 90 + width / 2), 750 - width / 2)
+    canvas.text(middle, y - 8, label, size=12, anchor="middle", halo=True)

@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+
+import ncclmini as nm
+from ncclmini.viz.sequence import sequence_diagram, sequence_frames
+
+
+def trace_on(cluster):
+    return nm.run("broadcast", [np.ones(1 << 14)] * 2, cluster, proto="Simple", channels=1).trace
+
+
+def test_the_verbs_exchange_is_drawn_in_order():
+    trace = trace_on(nm.Cluster.preset("dgx-a100", 2, 1))
+    text = sequence_diagram(trace, 0, 1).text()
+    places = [
+        text.index(words) for words in ("clear to send", "RDMA_WRITE (128 KiB)", "WITH_IMM", "RDMA_READ")
+    ]
+    assert places == sorted(places)
+    assert sequence_frames(trace, 0, 1)[-1].text() == text
+
+
+@pytest.mark.parametrize("cluster", [nm.Cluster.ideal(2), nm.Cluster.preset("h100-tcp", 2)], ids=repr)
+def test_a_frame_for_each_hop_and_a_clear_refusal(cluster):
+    trace = trace_on(cluster)
+    assert len(sequence_frames(trace, 0, 1)) == len(trace.hops)
+    with pytest.raises(nm.InvalidArgument, match=r"\(0, 1, 0\)"):
+        sequence_diagram(trace, 1, 0)
