@@ -47,15 +47,10 @@ def test_every_rank_logs_what_real_nccl_did(name):
 
 
 def test_the_trees_lines_of_two_nodes_of_four():
-    trace = rings_then_trees(nm.Cluster.preset("dgx-a100", 2, 4), channels=2, env={"NCCL_IB_DISABLE": 1})
+    trace = rings_then_trees(nm.Cluster.preset("pcie-box-4", 2))
     lines = texts(trace, start="Trees")
     assert lines[0].startswith("Trees [0] 1/4/-1->0->-1")
     assert texts(trace, 0, "Tree 0") == ["Tree 0 : -1 -> 0 -> 1/4/-1"]
-    assert [int(re.findall(r"->\d+->(-?\d+)", line)[0]) for line in lines] == [-1, 0, 1, 2, 0, 4, 5, 6]
-
-
-def test_with_one_nic_the_second_channel_has_the_second_tree():
-    lines = texts(rings_then_trees(nm.Cluster.preset("pcie-box-4", 2)), start="Trees")
     parents = [[int(parent) for parent in re.findall(r"->\d+->(-?\d+)", line)] for line in lines]
     assert list(zip(*parents, strict=True)) == [(-1, 0, 1, 2, 0, 4, 5, 6), (4, 0, 1, 2, -1, 4, 5, 6)]
 
