@@ -76,6 +76,16 @@ class Loop:
         edges = [len(self.elements) * i // count for i in range(count + 1)]
         return [self._stretch(i, self.elements[edges[i] : edges[i + 1]]) for i in range(count)]
 
+    def shares(self, heads: int, grain: int = 16) -> list[Chunk]:
+        """A chunk for each head. A short last loop is shared out in whole grains of bytes.
+
+        Where the channels take loops in turn it is not: there the first heads get full chunks, and the last none.
+        """
+        length = round_up(ceil_div(len(self.elements), heads), grain // self.call.element_size)
+        if self.part:
+            length = self.part.chunk_count if self.part.stride else min(length, self.part.chunk_count)
+        return [self._stretch(h, self.elements[h * length : (h + 1) * length]) for h in range(heads)]
+
     def _stretch(self, number: int, elements: range) -> Chunk:
         start, length = elements.start, len(elements)
         read = Span(INPUT, start, length) if self.call.has_input(self.rank) else None

@@ -15,8 +15,11 @@ from ncclmini.errors import InvalidUsage
 from ncclmini.loop import Chunk, Loop
 from ncclmini.planning.call import Call
 from ncclmini.planning.channels import Channel
+from ncclmini.planning.heads import ADDER, MULTICASTER, NETWORK, Heads
 from ncclmini.planning.plan import Plan
 from ncclmini.schedule import Span, Step, Team
+
+_SWITCH_TEAMS = {ADDER: "adding", MULTICASTER: "multicast", NETWORK: "network"}
 
 
 @dataclass
@@ -31,7 +34,13 @@ class Rank:
     """One rank on one channel, as an algorithm sees it. It receives from and sends to its ring neighbours."""
 
     def __init__(
-        self, call: Call, number: int, channel_number: int, channel: Channel, in_place: bool
+        self,
+        call: Call,
+        number: int,
+        channel_number: int,
+        channel: Channel,
+        in_place: bool,
+        heads: Heads | None = None,
     ) -> None:
         ring = channel.ring
         self.size = len(ring)
@@ -44,9 +53,18 @@ class Rank:
         self.children = tuple(channel.children[number])
         self._sources: tuple[int, ...] = (ring[self.position - 1],)
         self._destinations: tuple[int, ...] = (ring[(self.position + 1) % self.size],)
-        self._call = call
+        self._call, self._heads = call, heads
         self._team = Team(number, channel_number, "main")
         self._recording = _Recording({"main": self._team})
+
+    @property
+    def heads(self) -> Heads:
+        """The heads and the switches, for an algorithm that reduces inside a switch."""
+        if self._heads is None:
+            raise InvalidUsage(
+                "Only NVLS and CollNet have heads and switches. Use rank.peers to reach ranks."
+            )
+        return self._heads
 
     def send(self, *chunks: Chunk) -> None:
         self._record("send", chunks, read=True, send=True)
@@ -91,11 +109,25 @@ class Rank:
         other._sources, other._destinations = self._checked(sources), self._checked(destinations)
         return other
 
-    def team(self, name: str, sources: Iterable[int] = (), destinations: Iterable[int] = ()) -> Self:
+    def team(
+        self, name: str, sources: Iterable[int] = (), destinations: Iterable[int] = (), *, connection: int = 0
+    ) -> Self:
         """The team of this name, whose steps run concurrently with those of the rank's other teams."""
         other = self.peers(sources, destinations)
-        other._team = self._recording.teams.setdefault(name, Team(self.number, self._team.channel, name))
+        team = Team(self.number, self._team.channel, name, connection=connection)
+        other._team = self._recording.teams.setdefault(name, team)
         return other
+
+    def switch(self, number: int, sources: Iterable[int], destinations: Iterable[int]) -> Self:
+        """The team of a switch, which runs beside this rank's own. It reduces its sources in rank order."""
+        if not self._is_switch(number):
+            raise InvalidUsage(f"{number!r} is no switch. Only NVLS and CollNet have any: see rank.heads.")
+        other = copy(self)
+        other.number = number
+        return other.team(_SWITCH_TEAMS[number // self.size], sorted(sources), destinations)
+
+    def _is_switch(self, actor: int) -> bool:
+        return self._heads is not None and actor // self.size in _SWITCH_TEAMS
 
     def _record(
         self,
@@ -146,7 +178,7 @@ class Rank:
         listed = tuple(peers) if isinstance(peers, Iterable) else (peers,)
         for peer in listed:
             if (
-                not (isinstance(peer, Integral) and 0 <= peer < self.size)
+                not (isinstance(peer, Integral) and (0 <= peer < self.size or self._is_switch(int(peer))))
                 or peer == self.number
                 or listed.count(peer) > 1
             ):
@@ -161,13 +193,18 @@ Algorithm = Callable[[Rank, Loop], None]
 
 
 def record(
-    algorithm: Algorithm, plan: Plan, channels: list[Channel], rank: int, in_place: bool
+    algorithm: Algorithm,
+    plan: Plan,
+    channels: list[Channel],
+    rank: int,
+    in_place: bool,
+    heads_on: Callable[[int], Heads | None] = lambda channel: None,
 ) -> list[Team]:
     """One rank's schedule: the algorithm, called once for each loop of each channel's part."""
     teams: list[Team] = []
     for part in plan.parts:
         channel = channels[part.channel % len(channels)]  # send and recv may have more, and use no ring
-        recorder = Rank(plan.call, rank, part.channel, channel, in_place)
+        recorder = Rank(plan.call, rank, part.channel, channel, in_place, heads_on(part.channel))
         for number, elements in enumerate(plan.loops(part)):
             recorder._recording.loop = number
             algorithm(recorder, Loop(plan.call, rank, channel.ring, elements, part))

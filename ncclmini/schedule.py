@@ -34,9 +34,14 @@ class Step(NamedTuple):
 
 @dataclass
 class Team:
-    """Some of a block's threads. They take their steps in order, while other teams run beside them."""
+    """Some of a block's threads. They take their steps in order, while other teams run beside them.
+
+    A team may be a switch's: then `rank` is the switch's number, which is beyond those of the ranks.
+    Two ranks can have several connections on a channel, and `connection` says which of them the team uses.
+    """
 
     rank: int
     channel: int
     name: str
     steps: list[Step] = field(default_factory=list)
+    connection: int = 0

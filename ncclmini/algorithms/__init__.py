@@ -1,7 +1,6 @@
 """What each rank does: one plain function of a rank and a loop for each algorithm and collective."""
 
-from ncclmini.algorithms import pat, point_to_point, ring, tree
-from ncclmini.errors import InvalidUsage
+from ncclmini.algorithms import collnet, nvls, pat, point_to_point, ring, tree
 from ncclmini.loop import Loop
 from ncclmini.planning.plan import COPY, SEND_RECV, Plan
 from ncclmini.primitives import Algorithm, Rank
@@ -15,6 +14,14 @@ _ALGORITHMS: dict[tuple[str, str], Algorithm] = {
     ("Tree", "all_reduce"): tree.tree_all_reduce,
     ("PAT", "all_gather"): pat.pat_all_gather,
     ("PAT", "reduce_scatter"): pat.pat_reduce_scatter,
+    ("NVLS", "all_reduce"): nvls.nvls_all_reduce,
+    ("NVLS", "all_gather"): nvls.nvls_all_gather,
+    ("NVLS", "reduce_scatter"): nvls.nvls_reduce_scatter,
+    ("NVLSTree", "all_reduce"): nvls.nvls_tree_all_reduce,
+    ("CollNetDirect", "all_reduce"): collnet.direct_all_reduce,
+    ("CollNetDirect", "all_gather"): collnet.direct_all_gather,
+    ("CollNetDirect", "reduce_scatter"): collnet.direct_reduce_scatter,
+    ("CollNetChain", "all_reduce"): collnet.chain_all_reduce,
     (SEND_RECV, "send"): point_to_point.send,
     (SEND_RECV, "recv"): point_to_point.recv,
 }
@@ -23,11 +30,6 @@ _ALGORITHMS: dict[tuple[str, str], Algorithm] = {
 def algorithm_for(plan: Plan) -> Algorithm:
     if plan.algorithm == COPY:
         return _alone
-    if (plan.algorithm, plan.call.collective) not in _ALGORITHMS:
-        raise InvalidUsage(
-            f"NCCL would run this {plan.call.nccl_name} with {plan.algorithm}, which ncclmini can plan but not yet "
-            'run. Pass algo="Ring", or algo="^NVLS,NVLSTree,CollNetDirect,CollNetChain" for the best of the rest.'
-        )
     return _ALGORITHMS[plan.algorithm, plan.call.collective]
 
 

@@ -17,7 +17,7 @@ class Reducer:
     """One rank's arithmetic in one call. `op` is as the user gave it, since `call` does not hold the scalar."""
 
     def __init__(self, call: Call, op: object, dtype: np.dtype[Any], protocol: str) -> None:
-        self._protocol = protocol
+        self._protocol, self._narrow = protocol, call.dtype in ("float16", "bfloat16")
         self._operation, self._multiply = _operation(call.op, call.dtype), _operation("prod", call.dtype)
         # NCCL averages floats by scaling each input first, and integers by dividing the finished sum.
         self._scale = _scale(call, op, dtype)
@@ -33,6 +33,12 @@ class Reducer:
         for operand in operands[1:]:
             total = self._operation(total, operand)
         return total
+
+    def fold_in_switch(self, operands: Sequence[Array]) -> Array:
+        """A switch keeps the running total of 16-bit floats in float32, and rounds once at the end."""
+        if not self._narrow or len(operands) == 1:
+            return self.fold(operands)
+        return self.fold([operand.astype(np.float32) for operand in operands]).astype(operands[0].dtype)
 
     def prepare_and_fold(self, operands: Sequence[Array]) -> Array:
         """Where the reducer `fuses`, scaling the first operand and adding the second are one instruction."""

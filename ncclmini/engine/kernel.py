@@ -13,7 +13,7 @@ from ncclmini.errors import InvalidUsage
 from ncclmini.planning.chunks import FIFO_VARIABLES
 from ncclmini.schedule import INPUT, OUTPUT, SCRATCH, Span, Step, Team
 
-Connect = Callable[[int, int, int], Pipe]  # the pipe from one rank to another, on a channel
+Connect = Callable[[int, int, int, int], Pipe]  # by sender, receiver, channel and connection
 
 
 class Wait(NamedTuple):
@@ -83,8 +83,10 @@ class Kernel:
         """All the pipes from which a waiting step still lacks data, and those in which it lacks room."""
         team, protocol, slots = wait.team, self._slotting.protocol, self._slotting.slots_per_slice
         step = team.steps[wait.number]
-        sources = [self._pipe(peer, team.rank, team.channel) for peer in step.sources]
-        destinations = [self._pipe(team.rank, peer, team.channel) for peer in step.destinations]
+        sources = [self._pipe(peer, team.rank, team.channel, team.connection) for peer in step.sources]
+        destinations = [
+            self._pipe(team.rank, peer, team.channel, team.connection) for peer in step.destinations
+        ]
         return (
             [pipe for pipe in sources if pipe.poll(protocol, wait.size, slots) is None],
             [pipe for pipe in destinations if not pipe.has_room(slots)],
@@ -95,6 +97,7 @@ class Kernel:
         protocol, slots = self._slotting.protocol, self._slotting.slots_per_slice
         clock, record, element_size = self._clock, self.record, self._dtype.itemsize
         incoming, outgoing = self._connect(team)
+        who = record.number, record.actors.in_trace(team.rank), team.channel, team.name
         for number, step in enumerate(team.steps):
             began = clock.now
             sources = [incoming[peer] for peer in step.sources]
@@ -109,22 +112,20 @@ class Kernel:
                     while (payload := pipe.poll(protocol, size, slots)) is None:
                         yield Wait(team, number, pipe, True, size)
                     received.append(payload.view(self._dtype))
-                value = self._compute(step, self._buffers[team.channel], start, stop, received)
+                value = self._compute(team, step, start, stop, received)
                 if self._registered and destinations:
                     value = value.copy()  # it may lie in the user's output, and the FIFO would keep that
                 for pipe in destinations:
                     pipe.send(protocol, value.view(np.uint8), slots, step.chunk, index == 0, self._registered)
                 for pipe in sources:
                     pipe.release(slots)
-            self._trace.steps.append(
-                StepRecord(record.number, record.gpu, team.channel, team.name, number, step, began, clock.now)
-            )
+            self._trace.steps.append(StepRecord(*who, number, step, began, clock.now, team.connection))
 
-    def _compute(
-        self, step: Step, buffers: dict[str, Array], start: int, stop: int, received: list[Array]
-    ) -> Array:
+    def _compute(self, team: Team, step: Step, start: int, stop: int, received: list[Array]) -> Array:
         """Reduce one slice, the local value first and then the sources in order, and store it if asked to."""
-        reducer = self._reducer
+        reducer, buffers = self._reducer, self._buffers[team.channel]
+        if team.rank != self.record.rank:  # the team is a switch's, which has no buffers
+            return reducer.fold_in_switch(received)
         operands = received
         fused = reducer.fuses and bool(received) and {span.buffer for span in step.reads} == {INPUT}
         if step.reads:
@@ -136,7 +137,9 @@ class Kernel:
             local = pieces[0] if received and len(pieces) == 1 else np.concatenate(pieces)
             operands = [local, *received]
         value = reducer.prepare_and_fold(operands) if fused else reducer.fold(operands)
-        if len(operands) > 1 and step.writes and step.writes[0].buffer == OUTPUT:
+        # A switch cannot divide, so whoever stores its total finishes it.
+        reduced = len(operands) > 1 or any(peer >= self.record.plan.call.ranks for peer in step.sources)
+        if reduced and step.writes and step.writes[0].buffer == OUTPUT:
             value = reducer.finish(value)
         stored = 0
         for _, piece in _pieces(step.writes, buffers, start, stop):
@@ -146,8 +149,8 @@ class Kernel:
 
     def _connect(self, team: Team) -> tuple[dict[int, Pipe], dict[int, Pipe]]:
         sources, destinations = _peers(team)
-        incoming = {peer: self._pipe(peer, team.rank, team.channel) for peer in sources}
-        outgoing = {peer: self._pipe(team.rank, peer, team.channel) for peer in destinations}
+        incoming = {peer: self._pipe(peer, team.rank, team.channel, team.connection) for peer in sources}
+        outgoing = {peer: self._pipe(team.rank, peer, team.channel, team.connection) for peer in destinations}
         for peer, pipe in incoming.items():
             pipe.align_receiver(self._slotting.slots_per_chunk)
             steps = [step for step in team.steps if peer in step.sources]
@@ -199,7 +202,7 @@ def _scratch_lengths(teams: list[Team]) -> dict[int, int]:
 def _check_schedule(record: CallRecord) -> None:
     """Refuse, before anything moves, a schedule that the FIFOs cannot carry."""
     slotting, element_size = record.plan.slotting, record.plan.call.element_size
-    owners: dict[tuple[int, str, int], str] = {}
+    owners: dict[tuple[int, int, int, str, int], str] = {}
     for team in record.teams:
         size = element_size * max(
             step.length if step.sources or step.destinations else 0 for step in team.steps
@@ -211,7 +214,8 @@ def _check_schedule(record: CallRecord) -> None:
             )
         for verb, peers in zip(("receive from", "send to"), _peers(team), strict=True):
             for peer in peers:
-                if (other := owners.setdefault((team.channel, verb, peer), team.name)) != team.name:
+                end = team.rank, team.channel, team.connection, verb, peer
+                if (other := owners.setdefault(end, team.name)) != team.name:
                     raise InvalidUsage(
                         f"Rank {team.rank}'s teams {other!r} and {team.name!r} both {verb} rank {peer}. "
                         "Each end of a FIFO serves one team: give that peer to one of them."

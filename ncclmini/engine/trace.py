@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ncclmini.engine.history import FifoEvent, FifoMoment, Transfer, replay
 from ncclmini.engine.site import Site
 from ncclmini.errors import InvalidArgument
+from ncclmini.planning.heads import SWITCH_NAMES, Actors
 from ncclmini.planning.log_lines import log_lines
 from ncclmini.planning.plan import Plan
 from ncclmini.planning.planner import Planner
@@ -27,6 +28,7 @@ class Ends(NamedTuple):
     channel: int
     communicator: int = 0
     for_messages: bool = False
+    connection: int = 0  # some algorithms have a second one between the same ranks
 
 
 @dataclass
@@ -57,6 +59,7 @@ class CallRecord:
     communicator: int
     name: str
     site: Site | None
+    actors: Actors = field(repr=False)
     start_ps: int = 0
     end_ps: int | None = None
 
@@ -89,12 +92,13 @@ class StepRecord(NamedTuple):
     step: Step
     start_ps: int
     end_ps: int
+    connection: int = 0
 
 
 class Trace:
     """`steps` are in the order they finished, and `transfers` in the order they were sent.
 
-    They name a rank by its GPU, which is its rank in the first communicator.
+    They name a rank by its GPU, which is its rank in the first communicator. Higher numbers are switches.
     """
 
     def __init__(self, keep_slots: bool = False) -> None:
@@ -114,6 +118,15 @@ class Trace:
         ends = [call.end_ps for call in self.calls]
         ends += [activity.end_ps for activity in self.activities if activity.lane != "host"]
         return max(filter(None, ends), default=0) / PS_PER_US
+
+    def switch_name(self, actor: int) -> str | None:
+        """What a sender, a receiver or the rank of a step is called if it is a switch. None: it is a GPU."""
+        return SWITCH_NAMES.get(actor // self.calls[0].actors.all_gpus) if self.calls else None
+
+    def second_connections(self) -> list[Transfer]:
+        """The transfers that did not use the first connection between their ranks."""
+        logs = [log for ends, (_, log) in self._connections.items() if ends.connection]
+        return [event.transfer for log in logs for event in log if event.kind == "send" and event.transfer]
 
     def bytes_sent(self, rank: int) -> int:
         """The payload that a rank sent, without flags."""
@@ -158,14 +171,14 @@ class Trace:
         return copies
 
     def fifo(
-        self, sender: int, receiver: int, channel: int = 0, *, communicator: int = 0
+        self, sender: int, receiver: int, channel: int = 0, *, communicator: int = 0, connection: int = 0
     ) -> list[FifoMoment]:
         """The connection at the start and after each change: its counters, and what is in each slot.
 
         It is the connection of the collectives or, if they have none, that of send and recv. Over a
         network there is a FIFO at each end, and this is the receiver's.
         """
-        ends = Ends(sender, receiver, channel, communicator)
+        ends = Ends(sender, receiver, channel, communicator, connection=connection)
         if ends not in self._connections:
             ends = ends._replace(for_messages=True)
         if ends not in self._connections:

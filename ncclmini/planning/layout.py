@@ -10,12 +10,13 @@ from ncclmini.planning.chunks import FIFO_VARIABLES, Slotting
 from ncclmini.planning.constants import GRAPH_OF
 from ncclmini.planning.costs import CostModel
 from ncclmini.planning.grouping import bundles
+from ncclmini.planning.heads import IN_SWITCH
 from ncclmini.planning.lanes import nvls_channels
 from ncclmini.planning.plan import COPY, CUSTOM, Part, Plan
 from ncclmini.planning.planner import Planner
 from ncclmini.planning.split import Splitter, interleave, traffic
 from ncclmini.planning.threads import channels_and_threads
-from ncclmini.planning.tuner import best, candidates_for
+from ncclmini.planning.tuner import Candidate, best, candidates_for
 from ncclmini.units import ceil_div, round_up
 
 
@@ -69,7 +70,7 @@ def plan_copy(call: Call) -> Plan:
 def _trivial(planner: Planner, call: Call) -> Plan:
     """A call with one rank is a copy. One without elements does nothing, whatever the tuner would say."""
     if call.ranks > 1:
-        candidates = candidates_for(call, planner.topology, planner.settings, len(planner.lanes))
+        candidates = _candidates(planner, call, 1)
         if not all(candidate.disabled for candidate in candidates):
             return _tune(planner, call, 1)
     _check_type(planner, call)
@@ -80,7 +81,7 @@ def _tune(planner: Planner, call: Call, in_a_row: int) -> Plan:
     """A plan that still lacks its parts."""
     _check_type(planner, call)
     settings, ring = planner.settings, planner.graphs["Ring"]
-    candidates = candidates_for(call, planner.topology, settings, len(planner.lanes), in_a_row)
+    candidates = _candidates(planner, call, in_a_row)
     winner = best(call, candidates, settings)
     algorithm, protocol, heads = winner.algorithm, winner.protocol, _heads(planner, winner.algorithm)
     slow_ring = len(ring.routes) * ring.intra_speed <= 12
@@ -96,6 +97,18 @@ def _tune(planner: Planner, call: Call, in_a_row: int) -> Plan:
     )
 
 
+def _candidates(planner: Planner, call: Call, in_a_row: int) -> list[Candidate]:
+    """The tuner sees every node as the fullest. Where some have fewer ranks, a rail of heads would have gaps."""
+    candidates = candidates_for(call, planner.topology, planner.settings, len(planner.lanes), in_a_row)
+    if len(planner.gpus) == planner.nodes * planner.gpus_per_node:
+        return candidates
+    reason = "ncclmini runs it only where every node has the same number of ranks"
+    return [
+        Candidate(one.algorithm, one.protocol, one.disabled or reason) if one.algorithm in IN_SWITCH else one
+        for one in candidates
+    ]
+
+
 def _with_parts(planner: Planner, plans: list[Plan]) -> list[Plan]:
     traffics = [traffic(plan.call, plan.protocol) for plan in plans]
     target = sum(plan.channel_target for plan in plans)
@@ -107,6 +120,9 @@ def _with_parts(planner: Planner, plans: list[Plan]) -> list[Plan]:
             parts = interleave(plan.call, plan.channel_target, chunking, plan.chunks_per_loop)
         else:
             parts = splitter.split(plan.call, chunking)
+        if plan.algorithm == "NVLSTree":  # NCCL sizes its chunks without a look at NCCL_BUFFSIZE
+            most = plan.slotting.largest_chunk // plan.call.element_size
+            parts = tuple(replace(part, chunk_count=min(part.chunk_count, most)) for part in parts)
         finished.append(replace(plan, parts=parts))
     return finished
 

@@ -8,11 +8,12 @@ from ncclmini.hardware.cluster import Cluster
 from ncclmini.planning.channels import Channel, build_channel, ring_route
 from ncclmini.planning.constants import GRAPH_OF
 from ncclmini.planning.graphs import PLAIN_TREE, Graph, Route
+from ncclmini.planning.heads import IN_SWITCH, Actors, Heads
 from ncclmini.planning.lanes import ideal_lanes, lanes_of
 from ncclmini.planning.membership import Membership
 from ncclmini.planning.plan import SEND_RECV
 from ncclmini.planning.topology import Topology
-from ncclmini.planning.transport import Transport
+from ncclmini.planning.transport import Transport, choose_transport
 from ncclmini.settings import Settings
 
 # On the ideal cluster every GPU counts as a node, so there is nothing to search.
@@ -34,6 +35,7 @@ class Planner:
         self.cluster, self.settings = cluster, settings
         self._members = Membership(cluster, gpus)
         self.gpus, model = self._members.gpus, self._members.model
+        self.actors = Actors(self.gpus, cluster.ranks)
         self.topology = topology = None if cluster.network else topology_of(model, settings)
         self.nodes = topology.nodes if topology else model.ranks
         self.gpus_per_node = model.ranks // self.nodes
@@ -50,6 +52,17 @@ class Planner:
         ring, tree = self.graphs["Ring"], self.graphs["Tree"]
         built = {lane: build_channel(ring, tree, lane, self.seats) for lane in dict.fromkeys(self.lanes)}
         return [built[lane] for lane in self.lanes]
+
+    def heads(self, algorithm: str, rank: int, channel: int) -> Heads | None:
+        if algorithm not in IN_SWITCH:
+            return None
+        return Heads(self.graphs[GRAPH_OF[algorithm]], self.seats, rank, channel)
+
+    def uplink(self, head: int, algorithm: str) -> Transport:
+        """A head's ways to the network and back: those of a message to the same GPU of another machine."""
+        access, nic = topology_of(self.cluster, self.settings).access, self._nic(head, 0, algorithm)
+        gpu = self.gpus[head] % len(access.gpus)
+        return choose_transport(access, gpu, gpu + len(access.gpus), nic, nic)
 
     def transport(self, sender: int, receiver: int, channel: int, algorithm: str) -> Transport:
         """How one rank reaches another on a real cluster."""
@@ -73,8 +86,11 @@ class Planner:
     def _nic(self, rank: int, channel: int, algorithm: str) -> int | None:
         """The NIC that a rank uses on a channel. None: no graph says, so take the nearest."""
         node = self._node_of[rank]
-        if algorithm not in ("Ring", "Tree", "PAT") or not self._members.is_as_modelled(self.seats[node]):
+        if algorithm not in GRAPH_OF or not self._members.is_as_modelled(self.seats[node]):
             return None
-        lane, graph = self.lanes[channel], self.graphs[GRAPH_OF[algorithm]]
+        graph = self.graphs[GRAPH_OF[algorithm]]
+        if algorithm in IN_SWITCH:
+            return next((way.nic_in for way in graph.routes if self.seats[node][way.gpus[0]] == rank), None)
+        lane = self.lanes[channel]
         route = ring_route(graph, lane, node) if algorithm == "Ring" else graph.routes[lane.route]
         return route.nic_in if rank == self.seats[node][route.gpus[0]] else route.nic_out

@@ -40,7 +40,7 @@ class Clique:
             planner, f"communicator {self.ledger.number}", world.fabric, world.faults.shared_qp
         )
         self._slot_sizes = {protocol: slot_size(protocol, planner.settings) for protocol in PROTOCOLS}
-        self._pipes: dict[tuple[int, int, int, bool], Pipe] = {}
+        self._pipes: dict[tuple[int, int, int, bool, int], Pipe] = {}
         self._plans: dict[tuple[Call, ...], dict[int, Plan]] = {}
 
     @cached_property
@@ -57,15 +57,18 @@ class Clique:
             self._plans[calls] = {0: plan} if self.custom else plan_group(self.planner, calls)
         return self._plans[calls]
 
-    def pipe(self, algorithm: str, sender: int, receiver: int, channel: int) -> Pipe:
+    def pipe(self, algorithm: str, sender: int, receiver: int, channel: int, connection: int) -> Pipe:
         """The algorithm that first uses a connection decides its NICs."""
-        key = sender, receiver, channel, algorithm == SEND_RECV
+        if max(sender, receiver) >= len(self.planner.gpus):
+            connection = 0  # a rank has only one each way with a switch
+        key = sender, receiver, channel, algorithm == SEND_RECV, connection
         if key not in self._pipes:
-            gpus = self.planner.gpus[sender], self.planner.gpus[receiver]
-            ends = Ends(*gpus, channel, self.ledger.number, algorithm == SEND_RECV)
-            way = self._wiring.way(
-                sender, receiver, channel, algorithm, "messages" if ends.for_messages else "collectives"
+            gpus = self.planner.actors.in_trace(sender), self.planner.actors.in_trace(receiver)
+            ends = Ends(*gpus, channel, self.ledger.number, algorithm == SEND_RECV, connection)
+            purpose = (
+                "messages" if ends.for_messages else "collectives" + f" ({connection})" * bool(connection)
             )
+            way = self._wiring.way(sender, receiver, channel, algorithm, purpose)
             slowdown = self.world.faults.slow_links.get(gpus, 1.0)
             slot_sizes = self.messages.slot_sizes if ends.for_messages else self._slot_sizes
             pipe = self._pipes[key] = self.world.engine.new_pipe(ends, way, slot_sizes, slowdown)

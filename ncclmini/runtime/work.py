@@ -99,8 +99,9 @@ class Work:
         clique, rank = self.member.clique, self.member.rank
         in_place = is_in_place(plan.call, rank, send, recv)
         algorithm = clique.custom if clique.custom and plan.algorithm == CUSTOM else algorithm_for(plan)
-        teams = record(algorithm, plan, clique.planner.channels, rank, in_place)
-        where = self.member.gpu, clique.ledger.number, order.name, order.site
+        heads_on = partial(clique.planner.heads, plan.algorithm, rank)
+        teams = record(algorithm, plan, clique.planner.channels, rank, in_place, heads_on)
+        where = self.member.gpu, clique.ledger.number, order.name, order.site, clique.planner.actors
         entry = CallRecord(rank, order.number, plan, in_place, teams, *where)
         # A learner's algorithm may store in one place twice, and a direct write could come too early for that.
         registered = plan.algorithm != CUSTOM and self.member.has_registered(send, recv)

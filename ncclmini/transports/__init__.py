@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 from ncclmini.hardware.fabric import Fabric
+from ncclmini.planning.heads import NETWORK, RANK
 from ncclmini.planning.planner import Planner
 from ncclmini.transports.ideal import ideal_route
 from ncclmini.transports.local import p2p_route, shm_route
 from ncclmini.transports.net import NetConnection
 from ncclmini.transports.route import Way
+from ncclmini.transports.switches import nvswitch_route, sharp_route
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Wiring:
 
     def way(self, sender: int, receiver: int, channel: int, algorithm: str, purpose: str) -> Way:
         planner, cluster = self.planner, self.planner.cluster
+        if planner.actors.kind(max(sender, receiver)) != RANK:
+            return self._way_of_switch(sender, receiver, algorithm)
         source, target = planner.gpus[sender], planner.gpus[receiver]
         if cluster.network:
             return ideal_route(cluster.network, source, target)
@@ -33,3 +37,12 @@ class Wiring:
             return shm_route(transport, node)
         options = planner.settings, self.fabric, self.shared_qp
         return NetConnection(cluster.node, transport, source, target, name, *options).route()
+
+    def _way_of_switch(self, sender: int, receiver: int, algorithm: str) -> Way:
+        planner, (rank, switch) = self.planner, sorted((sender, receiver))
+        hardware = planner.cluster.node
+        assert hardware
+        node, gpu = divmod(planner.gpus[rank], len(hardware.gpus))
+        if planner.actors.kind(switch) == NETWORK:
+            return sharp_route(hardware, node, planner.uplink(rank, algorithm), switch == receiver)
+        return nvswitch_route(hardware, node, gpu, switch == receiver)

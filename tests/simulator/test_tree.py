@@ -93,8 +93,3 @@ def test_each_rank_scales_its_own_input_in_a_premultiplied_sum():
         return x.tolist()
 
     assert nm.Simulation(nm.Cluster.preset("gh200"), algo="Tree").launch(program) == [[1111] * 3] * 4
-
-
-def test_an_algorithm_that_cannot_run_yet_says_so():
-    with pytest.raises(nm.InvalidUsage, match=r"NVLS.*not yet"):
-        nm.run("all_reduce", [np.ones(4)] * 8, nm.Cluster.preset("dgx-h100"), algo="NVLS")
