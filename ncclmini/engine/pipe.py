@@ -43,8 +43,9 @@ class Pipe(Connection):
         self._landed: list[Transfer | None] = [None] * SLOTS
         self._addresses: dict[int, Bytes] = {}  # by step: where in a registered output a slice belongs
         self._freed = 0
-        self._first_copy = Stage(way.first_copy, target=SENDER)
-        self._last_copy = Stage(way.last_copy, source=RECEIVER)
+        copies = {protocol: way.local_copies(protocol) for protocol in slot_sizes}
+        self._first_copy = {protocol: Stage(first, target=SENDER) for protocol, (first, _) in copies.items()}
+        self._last_copy = {protocol: Stage(last, source=RECEIVER) for protocol, (_, last) in copies.items()}
         self._carrier = way.open(self)
 
     # For the kernels
@@ -81,7 +82,7 @@ class Pipe(Connection):
     def release(self, slots: int) -> None:
         """The receiver has read the next slots: send the credit for them."""
         if (landed := self._due()) and not landed.direct:
-            self._note_local(self._last_copy, landed)
+            self._note_local(self._last_copy[landed.protocol], landed)
         self._log.append(FifoEvent(self._clock.now, "read", self.recv_step, slots))
         self.recv_step += slots
         self._carrier.consumed(self.recv_step)
@@ -111,7 +112,7 @@ class Pipe(Connection):
     def aim(self, parcel: Parcel) -> None:
         parcel.record.direct = parcel.direct
         if not parcel.direct:
-            self._note_local(self._first_copy, parcel.record)
+            self._note_local(self._first_copy[parcel.protocol], parcel.record)
         self._log.append(FifoEvent(self._clock.now, "send", parcel.step, parcel.slots, parcel.record))
 
     def has_address(self, parcel: Parcel) -> bool:

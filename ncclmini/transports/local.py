@@ -15,16 +15,14 @@ def p2p_route(transport: Transport, node: int, name: str) -> Route:
     (path,) = transport.paths
     links, flight = links_of(path, node) + _forwarding(path, node), flight_us(path)
     shortcut = Stage("sender writes the receiver's buffer", links, flight, lane=name)
-    first_copy = last_copy = ""
+    read = Stage("receiver reads the FIFO in the sender's memory", links, flight, lane=name)
+    last_copy = ""
     stages: tuple[Stage, ...]
     if transport.relay is not None:
         stages = (
             Stage("sender writes the FIFO in the relay GPU", links[:1], flight, SENDER, "relay GPU"),
             Stage("receiver reads the FIFO in the relay GPU", links[1:], flight, "relay GPU", RECEIVER),
         )
-    elif transport.read:
-        first_copy = "sender writes the FIFO in its own memory"
-        stages = (Stage("receiver reads the FIFO in the sender's memory", links, flight, lane=name),)
     else:
         stages = (Stage("sender writes the FIFO in the receiver's memory", links, flight, lane=name),)
         last_copy = "receiver reads the FIFO in its own memory"
@@ -33,7 +31,7 @@ def p2p_route(transport: Transport, node: int, name: str) -> Route:
         stages=stages,
         # The shortcut shares the lane of the usual crossing, so that it cannot overtake an earlier slice.
         shortcut=shortcut if transport.relay is None else None,
-        first_copy=first_copy,
+        read=read if transport.read else None,
         last_copy=last_copy,
         fence_us=2 * flight,
         credit_us=flight,

@@ -81,7 +81,10 @@ class NetConnection:
         # A clear-to-send is too small to queue for a link, unless it stands behind data in one QP.
         lane = self._lane(self.receiver, self.sender, 0) if self.shared_qp else ""
         gpu = self.hardware.gpus[self.receiver % len(self.hardware.gpus)]
-        unordered = gpu.compute_capability < 90 or gpu.c2c_bandwidth or setting("NCCL_NET_FORCE_FLUSH", 0)
+        unordered = gpu.compute_capability < 90 or gpu.c2c_bandwidth
+        flushes = (unordered or setting("NCCL_NET_FORCE_FLUSH", 0)) and not setting(
+            "NCCL_GDR_FLUSH_DISABLE", 0
+        )
         settle = Stage("the write reaches GPU memory", (), SETTLE_US, RECV_PROXY, RECEIVER, copy=False)
         # On PCIe a read cannot overtake the writes before it, and its answer still has to come back.
         flush = Stage("RDMA_READ to flush", (), SETTLE_US + PCIE_US, RECV_PROXY, RECV_PROXY, copy=False)
@@ -92,7 +95,7 @@ class NetConnection:
             bool(setting("NCCL_IB_SPLIT_DATA_ON_QPS", 0)),
             setting("NCCL_IB_AR_THRESHOLD", 8192) if adaptive else math.inf,
             settle if unordered and self.transport.gdr_recv else None,
-            None if setting("NCCL_GDR_FLUSH_DISABLE", 0) else flush,
+            flush if flushes and self.transport.gdr_recv else None,
         )
 
     def _queue_pair(self, number: int) -> QueuePair:

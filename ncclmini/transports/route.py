@@ -97,5 +97,8 @@ class Way:
     atomic_bytes: int = 128
     overheads: bool = True  # False: only payload takes bandwidth, and a chunk's slices are one message
 
+    def local_copies(self, protocol: str) -> tuple[str, str]:
+        return self.first_copy, self.last_copy
+
     def open(self, port: Port) -> Carrier:
         raise NotImplementedError

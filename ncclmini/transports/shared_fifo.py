@@ -10,12 +10,25 @@ from ncclmini.transports.route import Parcel, Port, Stage, Way
 
 @dataclass(frozen=True, kw_only=True)
 class Route(Way):
-    """`shortcut` replaces the `stages` where registered buffers let the sender write the receiver's output."""
+    """`shortcut` replaces the `stages` where registered buffers let the sender write the receiver's output.
+
+    `read` replaces them where Simple's FIFO is at the sender. LL and LL128 always write, because their receiver
+    polls the FIFO itself, which is cheap only in its own memory.
+    """
 
     stages: tuple[Stage, ...]
     shortcut: Stage | None = None
+    read: Stage | None = None
     fence_us: float = 0.0  # how long after the data a new tail arrives
     credit_us: float = 0.0  # how long a new head takes to reach the sender
+
+    def stages_of(self, protocol: str) -> tuple[Stage, ...]:
+        return (self.read,) if self.read and protocol == "Simple" else self.stages
+
+    def local_copies(self, protocol: str) -> tuple[str, str]:
+        if self.read and protocol == "Simple":
+            return "sender writes the FIFO in its own memory", ""
+        return super().local_copies(protocol)
 
     def open(self, port: Port) -> "SharedFifo":
         return SharedFifo(self, port)
@@ -46,7 +59,9 @@ class SharedFifo:
             parcel = held.popleft()
             parcel.direct = parcel.direct and self._port.has_address(parcel)
             self._port.aim(parcel)
-            stages = (route.shortcut,) if parcel.direct and route.shortcut else route.stages
+            stages = (
+                (route.shortcut,) if parcel.direct and route.shortcut else route.stages_of(parcel.protocol)
+            )
             parcel.record.start_ps = self._travel(parcel, stages)
 
     def _travel(self, parcel: Parcel, stages: tuple[Stage, ...]) -> int:

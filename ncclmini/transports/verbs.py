@@ -77,10 +77,14 @@ class Verbs:
         del self._writes_left[parcel]
         stages, proxies = self._stages, self._proxies
         proxies.sent(parcel)
-        if not (stages.settle and parcel.size and parcel.protocol == "Simple"):  # flags vouch for themselves
+        has_no_flags = parcel.size and parcel.protocol == "Simple"  # flags vouch for themselves
+        if not (has_no_flags and (stages.settle or stages.flush)):
             proxies.deliver(parcel)
             return
-        self._port.move(stages.settle, parcel.step, 0, partial(self._port.land, parcel))
+        if stages.settle:
+            self._port.move(stages.settle, parcel.step, 0, partial(self._port.land, parcel))
+        else:
+            self._port.land(parcel)
         if stages.flush:
             self._port.move(stages.flush, parcel.step, 0, partial(proxies.complete, parcel))
         else:
