@@ -1,0 +1,80 @@
+"""The claims of chapter 07, Between nodes."""
+
+import numpy as np
+import pytest
+
+import ncclmini as nm
+from ncclmini.course.exercises.ch07_between_nodes import busiest_share
+from ncclmini.units import MiB
+
+ONE_RING = {"algo": "Ring", "proto": "Simple", "channels": 1}
+SHARES = np.array([[1, 2, 3, 4], [10, 20, 30, 40]], np.float32)
+NO_FLUSH = {"NCCL_GDR_FLUSH_DISABLE": 1}
+
+
+def pair(name="dgx-h100"):
+    return nm.Cluster.preset(name, nodes=2, gpus_per_node=1)
+
+
+def send(size, env=None, fabric=None):
+    inputs = np.ones((2, size // 4), np.float32)
+    return nm.run("broadcast", inputs, pair(), env=env, fabric=fabric, **ONE_RING)
+
+
+def test_without_the_flush_an_a100_is_faster_and_wrong():
+    flushed = nm.run("all_reduce", SHARES, pair("dgx-a100"), **ONE_RING)
+    hasty = nm.run("all_reduce", SHARES, pair("dgx-a100"), env=NO_FLUSH, **ONE_RING)
+    assert (np.array(flushed.outputs) == SHARES.sum(axis=0)).all()
+    assert (np.array(hasty.outputs) != SHARES.sum(axis=0)).all()
+    assert not np.array_equal(*hasty.outputs)
+    assert hasty.time_us < flushed.time_us
+
+
+@pytest.mark.parametrize(("name", "proto"), [("dgx-h100", "Simple"), ("dgx-a100", "LL")])
+def test_newer_gpus_and_flags_need_no_flush(name, proto):
+    run = nm.run("all_reduce", SHARES, pair(name), algo="Ring", proto=proto, env=NO_FLUSH)
+    assert (np.array(run.outputs) == SHARES.sum(axis=0)).all()
+
+
+def test_rdma_saves_two_copies_and_needs_a_clear_to_send():
+    runs = [send(8 * MiB, env) for env in ({"NCCL_IB_DISABLE": 1}, {"NCCL_NET_GDR_LEVEL": "LOC"}, {})]
+    assert [len(run.trace.copies_per_stage()) for run in runs] == [5, 3, 3]
+    cleared = [any(hop.stage.name == "clear to send" for hop in run.trace.hops) for run in runs]
+    assert cleared == [False, True, True]
+    assert runs[0].time_us > runs[1].time_us > runs[2].time_us
+
+
+def test_four_qps_on_four_spines_buy_about_a_factor_of_two():
+    def mean_time(qps):
+        env = {"NCCL_IB_QPS_PER_CONNECTION": qps, "NCCL_IB_SPLIT_DATA_ON_QPS": 1}
+        fabrics = [nm.Fabric(nodes_per_leaf=1, spines=4, seed=seed) for seed in range(20)]
+        return np.mean([send(4 * MiB, env, fabric).time_us for fabric in fabrics])
+
+    assert busiest_share(4, 4) == (24 * 1 + 180 * 2 + 48 * 3 + 4 * 4) / 256 / 4
+    assert 1.5 < mean_time(1) / mean_time(4) < 2.5
+
+
+def test_a_clear_to_send_waits_behind_data_but_early_offers_hide_it():
+    async def program(comm):
+        gradients = np.ones(8 * MiB // 4, np.float32)
+        comm.all_reduce(gradients, gradients)
+        await comm.synchronize()
+
+    waits, times = [], []
+    for shared in (False, True):
+        faults = nm.Faults(shared_qp=shared)
+        simulation = nm.Simulation(pair("dgx-a100"), faults=faults, connected=True, **ONE_RING)
+        simulation.launch(program)
+        hops = [hop for hop in simulation.trace.hops if hop.stage.name == "clear to send"]
+        waits.append(max(hop.end_ps - hop.asked_ps for hop in hops))
+        times.append(simulation.trace.time_us)
+    assert waits[1] > 5 * waits[0]
+    assert times[1] == pytest.approx(times[0], rel=0.01)
+
+
+def test_half_empty_slots_are_free_but_too_many_channels_lose_time():
+    inputs = np.ones((2, MiB), np.float32)
+    runs = [nm.run("all_reduce", inputs, pair(), **ONE_RING | {"channels": count}) for count in (1, 2, 32)]
+    assert [run.trace.transfers[0].payload_size for run in runs] == [MiB, MiB // 2, MiB // 32]
+    assert runs[1].time_us < 1.01 * runs[0].time_us
+    assert runs[2].time_us > 1.2 * runs[0].time_us
