@@ -1,0 +1,99 @@
+"""The memories that a slice stops in on its way between two GPUs of a node, and the rate across two sockets."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ncclmini.api import Run
+from ncclmini.errors import InvalidArgument
+from ncclmini.transports.local import PEER_SHARE_ACROSS_SOCKETS
+from ncclmini.transports.route import Stage
+from ncclmini.units import format_size
+from ncclmini.viz.axis import Axis
+from ncclmini.viz.chart import Curve, Guide, line_chart
+from ncclmini.viz.palette import CARD, FAINT, INK, MUTED, RULE, rank_colour, tint
+from ncclmini.viz.svg import Canvas, Picture
+
+_COLUMNS = {"input": 75, "sender": 185, "host": 370, "receiver": 555, "output": 665}
+_ROW = 150
+# Where each stage leaves the slice. The last stage of any journey leaves it in the output.
+_STOPS = {
+    "sender writes the FIFO in its own memory": "sender",
+    "sender writes the FIFO in host memory": "host",
+    "sender writes the FIFO in the receiver's memory": "receiver",
+    "RDMA_WRITE": "receiver",
+}
+
+
+def slice_frames(run: Run) -> list[Picture]:
+    """The first slice of a Broadcast from rank 0 of two: a picture of the start, and one for each copy."""
+    call = run.plan.call
+    if (call.collective, call.ranks, call.root) != ("broadcast", 2, 0) or not call.size:
+        raise InvalidArgument("This picture follows a Broadcast of some data from rank 0, on two ranks.")
+    copies = [hop for hop in run.trace.hops if hop.stage.copy and hop.size]
+    first = [hop for hop in copies if (hop.ends, hop.step) == (copies[0].ends, copies[0].step)]
+    transport = run.trace.transports[first[0].ends]
+    stages = [hop.stage for hop in first]
+    stops = ["input", *(_STOPS.get(stage.name, "") for stage in stages[:-1]), "output"]
+    if not transport.startswith(("P2P", "SHM", "NET")) or "" in stops or {"host", "receiver"} <= set(stops):
+        raise InvalidArgument(f"This picture shows P2P, SHM, or NET with GPUDirect RDMA, not {transport}.")
+    title = f"One slice of {format_size(first[0].size)}, via {transport}"
+    return [_frame(title, stages, stops, done) for done in range(len(stops))]
+
+
+def _frame(title: str, stages: list[Stage], stops: list[str], done: int) -> Picture:
+    canvas = Canvas(740, 290)
+    canvas.text(20, 22, title, size=15, bold=True)
+    for x, width, name, fill in (
+        (20, 220, "GPU 0's memory", tint(rank_colour(0), 0.15)),
+        (300, 140, "Host memory", FAINT),
+        (500, 220, "GPU 1's memory", tint(rank_colour(1), 0.15)),
+    ):
+        canvas.rect(x, _ROW - 35, width, 90, fill=fill, stroke=RULE, radius=8)
+        canvas.text(x + width / 2, _ROW + 38, name, anchor="middle", size=13)
+    for index, stop in enumerate(stops):
+        label = stop if stop in ("input", "output") else "FIFO"
+        fill = rank_colour(0) if index == done else CARD
+        canvas.rect(_COLUMNS[stop] - 40, _ROW - 20, 80, 40, fill=fill, stroke=MUTED, label=label)
+    for number in range(1, done + 1):
+        _draw_copy(canvas, _COLUMNS[stops[number - 1]], _COLUMNS[stops[number]], number, number == done)
+
+    caption, crossing = "The slice waits in the sender's input.", ""
+    if done:
+        stage = stages[done - 1]
+        words = stage.name.replace("RDMA_WRITE", "NICs carry it from FIFO to FIFO")
+        caption = f"Copy {done} of {len(stages)}: the {words}."
+        links = [link.name.removeprefix("node 0 ") for link in stage.links]
+        crossing = f"Crosses {', '.join(links)}" if links else "Crosses no link"
+    canvas.text(20, 236, caption, size=14, bold=True)
+    canvas.text(20, 262, crossing, size=13, fill=MUTED)
+    return canvas.picture(f"{title}. {caption} {crossing}")
+
+
+def _draw_copy(canvas: Canvas, start: int, end: int, number: int, latest: bool) -> None:
+    colour, left, right, top = INK if latest else MUTED, start + 14, end - 14, _ROW - 75
+    canvas.line(left, _ROW - 20, left, top, stroke=colour, thickness=2)
+    canvas.line(left, top, right, top, stroke=colour, thickness=2)
+    canvas.arrow(right, top, right, _ROW - 22, stroke=colour, thickness=2)
+    canvas.circle((left + right) / 2, top, 12, fill=colour, label=str(number))
+
+
+def rate_against_share(pcie: float, cpu_link: float, simulated: Mapping[str, float]) -> Picture:
+    """Rates in GB/s by formula, for every forwarding share. `simulated` has those of "P2P" and "SHM"."""
+    percent, assumed = np.linspace(0, 100, 101), 100 * PEER_SHARE_ACROSS_SOCKETS
+    rates = {
+        "SHM": np.full_like(percent, min(pcie, cpu_link)),
+        "P2P": np.minimum(pcie, cpu_link * percent / 100),
+    }
+    curves = []
+    for (name, rate), colour in zip(rates.items(), (INK, rank_colour(5)), strict=True):
+        curves.append(Curve(f"{name}, formula", percent, rate, "formula", colour))
+        curves.append(Curve(f"{name}, simulated", [assumed], [simulated[name]], "simulated", colour))
+    return line_chart(
+        curves,
+        x=Axis("Forwarding share f", "%", limits=(0, 100)),
+        y=Axis("Rate, one way", "GB/s", limits=(0, 1.25 * pcie)),
+        guides=[Guide("our assumption", x=assumed)],
+        title=f"Across sockets joined at {cpu_link:g} GB/s (simulated, uncalibrated)",
+        alt=f"At the assumed share, SHM reaches {simulated['SHM']:.0f} GB/s and P2P {simulated['P2P']:.0f}.",
+    )
