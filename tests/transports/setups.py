@@ -6,8 +6,6 @@ import numpy as np
 
 import ncclmini as nm
 
-preset = nm.Cluster.preset
-
 WRITE = "sender writes the FIFO in the receiver's memory"
 READ = "receiver reads the FIFO in the sender's memory"
 DIRECT = "sender writes the receiver's buffer"
@@ -27,6 +25,17 @@ def two_sockets(gpus_each=2):
         for _ in range(gpus_each):
             box.gpu(switch, 90)
     return box.cluster()
+
+
+def nvswitch_box(nodes, gpus, capability):
+    """Like a DGX, but with no spare NICs, which would make every search for routes slow."""
+    box = nm.Machine()
+    cpu = box.cpu()
+    for _ in range(gpus):
+        switch = box.switch(cpu)
+        box.nvlink(box.gpu(switch, capability), count=12)
+        box.nic(switch, 200)
+    return box.cluster(nodes)
 
 
 def nvlink_chain():
@@ -66,7 +75,7 @@ class Setup:
     registered: bool = False
 
 
-H100, A100 = preset("dgx-h100", gpus_per_node=3), preset("dgx-a100", gpus_per_node=3)
+H100, A100 = nvswitch_box(1, 3, 90), nvswitch_box(1, 3, 80)
 LEAF_EACH = nm.Fabric(nodes_per_leaf=1, spines=3)
 GDR, SOME_QPS = r"NET/IB/\d/GDRDMA", variables(IB_QPS_PER_CONNECTION=3)
 
@@ -76,7 +85,7 @@ SETUPS = {
     "read": Setup(A100, "P2P/CUMEM/read", {FILL_GPU, READ}),
     "read, registered": Setup(A100, "P2P/CUMEM/read", {READ, DIRECT}, registered=True),
     "indirect": Setup(nvlink_chain(), "P2P/indirect", {FILL_RELAY}, registered=True),
-    "PCIe": Setup(preset("pcie-box-8", gpus_per_node=3), "P2P/CUMEM", {WRITE}),
+    "PCIe": Setup(nm.Cluster.preset("pcie-box-8", gpus_per_node=3), "P2P/CUMEM", {WRITE}),
     "across sockets": Setup(two_sockets(), "P2P/CUMEM", {WRITE}, variables(P2P_LEVEL="SYS")),
     "SHM": Setup(two_sockets(), "SHM/direct/direct", {FILL_HOST, DRAIN_HOST}, registered=True),
     "NIC inside a node": Setup(H100, GDR, {"clear to send"}, variables(P2P_DISABLE=1, SHM_DISABLE=1)),
@@ -92,7 +101,9 @@ SETUPS = {
         SOME_QPS | variables(IB_SPLIT_DATA_ON_QPS=1, IB_AR_THRESHOLD=256),
         LEAF_EACH,
     ),
-    "NVLink and IB": Setup(preset("dgx-a100", 2, 2), GDR, {DIRECT, DRAIN_GPU}, {}, LEAF_EACH, True),
+    "NVLink and IB": Setup(
+        nvswitch_box(2, 2, 80), "P2P/CUMEM/read", {DIRECT, "RDMA_READ to flush"}, {}, LEAF_EACH, True
+    ),
     "PXN": Setup(one_nic_for_two(), r"NET/IB/0\(\d\)/GDRDMA", {FILL_RELAY}),
 }
 

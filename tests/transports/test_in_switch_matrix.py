@@ -6,7 +6,7 @@ import pytest
 
 import ncclmini as nm
 from tests.oracle import COLLECTIVES, PROTOCOLS, TINY_FIFOS, assert_outputs, expected, random_inputs
-from tests.transports.setups import LEAF_EACH, preset, variables
+from tests.transports.setups import LEAF_EACH, nvswitch_box, variables
 
 ALGORITHMS = ["NVLS", "NVLSTree", "CollNetDirect", "CollNetChain"]
 NVLS, DIRECT = (
@@ -20,10 +20,10 @@ SHARP = variables(COLLNET_ENABLE=1)
 @pytest.mark.parametrize(
     ("cluster", "env", "fabric", "supported"),
     [
-        pytest.param(preset("dgx-h100", 1, 3), {}, None, NVLS, id="NVSwitch"),
-        pytest.param(preset("dgx-h100", 3, 2), variables(IB_QPS_PER_CONNECTION=2), LEAF_EACH, TREE, id="IB"),
-        pytest.param(preset("dgx-h100", 2, 2), SHARP, None, NVLS | TREE | DIRECT | CHAIN, id="SHARP"),
-        pytest.param(preset("dgx-a100", 2, 2), SHARP, None, DIRECT | CHAIN, id="SHARP and read"),
+        pytest.param(nvswitch_box(1, 3, 90), {}, None, NVLS, id="NVSwitch"),
+        pytest.param(nvswitch_box(3, 2, 90), variables(IB_QPS_PER_CONNECTION=2), LEAF_EACH, TREE, id="IB"),
+        pytest.param(nvswitch_box(2, 2, 90), SHARP, None, NVLS | TREE | DIRECT | CHAIN, id="SHARP"),
+        pytest.param(nm.Cluster.preset("dgx-a100", 2, 2), SHARP, None, DIRECT | CHAIN, id="SHARP and read"),
     ],
 )
 def test_a_cell_equals_numpy_or_is_refused(cluster, env, fabric, supported):
