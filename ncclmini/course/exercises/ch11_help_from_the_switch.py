@@ -1,0 +1,190 @@
+"""Chapter 11: switches that add, an AllGather in few messages, and all-to-all."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ncclmini.api import Run, run
+from ncclmini.course.exercise import Exercise, NotYet, trying
+from ncclmini.course.judges import parts, same_as, value
+from ncclmini.course.schedules import PACKAGE_ALGORITHMS, runs_as
+from ncclmini.errors import Hang, InvalidUsage
+from ncclmini.hardware.cluster import Cluster
+from ncclmini.primitives import Algorithm
+
+TITLE = "Help from the switch"
+
+
+def _run_with_switch(algorithm: Algorithm, gpus: int, length: int, case: str) -> Run:
+    """Run with a spare last rank as the switch, and insist that every GPU gets the GPUs' sum.
+
+    Rank r's input is a multiple of 16^r, so a sum's hexadecimal digits say how often each rank was added.
+    """
+    inputs = [16**rank * np.arange(1, length + 1, dtype=np.int64) for rank in range(gpus + 1)]
+    try:
+        with trying(case):
+            result = run("all_reduce", inputs, Cluster.ideal(gpus + 1), algo=algorithm)
+    except Hang as hang:
+        raise NotYet(f"stuck with {case}.\n{hang}\nDoes every receive have a send to match it?") from None
+    except InvalidUsage as error:
+        raise NotYet(f"wrong with {case}.\n  {error}") from None
+    total = np.sum(inputs[:gpus], axis=0)
+    for gpu, output in enumerate(result.outputs[:gpus]):
+        assert output is not None
+        if not np.array_equal(output, total):
+            raise NotYet(f"with {case}, rank {gpu}'s output is wrong. {_wrong_sum(int(output[0]), gpus)}")
+    return result
+
+
+def _wrong_sum(first: int, gpus: int) -> str:
+    times = [first // 16**rank % 16 for rank in range(gpus + 1)]
+    if not 0 < first < 16 ** (gpus + 1):
+        return "No sum was stored there. Does the total come all the way back?"
+    if times[gpus]:
+        return "It includes the switch's input, but a switch has no data of its own."
+    for rank, count in enumerate(times[:gpus]):
+        if count != 1:
+            return f"Rank {rank}'s input is " + (
+                f"added {count} times." if count else "missing from the sum."
+            )
+    return "It starts well. Do you move the whole buffer?"
+
+
+def _check_wires(result: Run, wires: set[tuple[int, int]], case: str) -> None:
+    """Each wire may carry the buffer once in each direction."""
+    carried = dict.fromkeys(wires | {(b, a) for a, b in wires}, 0)
+    for transfer in result.trace.transfers:
+        ends = transfer.sender, transfer.receiver
+        problem = f"the sums are right, but with {case}, rank {ends[0]} sends to rank {ends[1]}"
+        if ends not in carried:
+            raise NotYet(f"{problem}, and no wire joins them.")
+        carried[ends] += transfer.payload_size
+        if carried[ends] > result.plan.call.size:
+            raise NotYet(f"{problem} more than N bytes.")
+
+
+def _judge_star(algorithm: Algorithm) -> str:
+    if not callable(algorithm):
+        raise NotYet("pass the function itself, without calling it.")
+    for gpus, length in ((2, 8), (3, 5), (5, 21), (8, 16)):
+        case = f"{gpus} GPUs"
+        result = _run_with_switch(algorithm, gpus, length, case)
+        _check_wires(result, {(gpu, gpus) for gpu in range(gpus)}, case)
+    return "right with 2, 3, 5 and 8 GPUs. Each sent N bytes (budget N). In a ring of 8, each sends 1.75 N."
+
+
+def _judge_chain(answer: Callable[..., Any]) -> str:
+    if not callable(answer):
+        raise NotYet("pass the function itself, without calling it.")
+
+    def with_nodes_of(g: int) -> Algorithm:
+        return lambda rank, loop: answer(rank, loop, g)
+
+    for nodes, g, length in ((2, 2, 8), (2, 3, 5), (3, 3, 21), (2, 4, 16)):
+        gpus, case = nodes * g, f"{nodes} nodes of {g} GPUs"
+        result = _run_with_switch(with_nodes_of(g), gpus, length, case)
+        _check_wires(result, {(gpu, gpu - 1 if gpu % g else gpus) for gpu in range(gpus)}, case)
+    return "right on four clusters. Each node sent N bytes to the network (budget N), whatever their number."
+
+
+def _pxn_route(sender: int, receiver: int, g: int) -> list[int]:
+    relay = sender // g * g + receiver % g
+    return list(dict.fromkeys([sender, relay, receiver]))
+
+
+EXERCISES = [
+    Exercise(
+        "be_the_switch",
+        "Be the switch",
+        _judge_star,
+        hints=[
+            "Write two branches: one for the switch, and one for everybody else.",
+            "A GPU takes two steps, both with the switch. The switch takes one, with all GPUs on both sides.",
+            "recv_reduce_send would add the switch's own input. recv_send adds only what arrives.",
+        ],
+        forbidden=PACKAGE_ALGORITHMS,
+    ),
+    Exercise(
+        "behind_the_busbw",
+        "What did the wire carry?",
+        parts(
+            {
+                "algbw": value(
+                    560 / 1.875,
+                    wrong={560 * 1.875: "busbw is the larger one, so divide.", 320: "1.75 is for 8 GPUs."},
+                    otherwise="busbw is algbw times 2(k-1)/k.",
+                ),
+                "link_rate": value(
+                    560 / 1.875 * 17 / 16,
+                    wrong={
+                        560: "That would be true of a ring.",
+                        560 / 1.875: "A link carries a little more than N: remember the head's own piece.",
+                    },
+                    otherwise="algbw is N/T. How many bytes went up one link in that time?",
+                ),
+                "ring_slowdown": value(
+                    560 / 370,
+                    wrong={
+                        30 / 17: "That compares bytes. The two algorithms drive the link at different rates."
+                    },
+                    otherwise="What is a ring's busbw on these links? Time goes as 1/busbw.",
+                ),
+            },
+            why="The link is slower than a ring would drive it, and yet the job is done sooner.",
+        ),
+        hints=[
+            "Undo the benchmark's factor first, then apply the factor for what NVLS really sends.",
+            "The factors are 30/16 and 17/16. A ring's busbw is the rate of its links.",
+        ],
+    ),
+    Exercise(
+        "collnet_chain",
+        "A chain in every node",
+        _judge_chain,
+        hints=[
+            "Give every GPU an `above`: the rank before it or, for a head, the switch.",
+            "The switch is that of exercise 1, but talks only to ranks 0, g, 2g and so on. The last GPU of a "
+            "node sends and then receives. All other GPUs, heads included, take the same two steps.",
+            "Those steps are recv_reduce_send from below to above, then recv_copy_send from above to below.",
+        ],
+        forbidden=PACKAGE_ALGORITHMS,
+    ),
+    Exercise(
+        "doubling_all_gather",
+        "AllGather by doubling",
+        runs_as(
+            "all_gather",
+            sends=lambda k: (k - 1).bit_length(),
+            volume=lambda k: (k - 1) / k,
+            ranks=(2, 4, 8, 3, 5, 6, 7),
+            neighbours_only=False,
+        ),
+        hints=[
+            "Suppose that every rank holds d blocks: its own and the next d - 1. Who holds the d after those?",
+            "Receive from me + d and send to me - d, modulo k, for d = 1, 2, 4 and so on. Send first.",
+            "In the last round only k - d blocks may be missing. Move min(d, k - d) blocks in every round.",
+        ],
+        forbidden=PACKAGE_ALGORITHMS,
+    ),
+    Exercise(
+        "pxn_route",
+        "Stay on the rail",
+        same_as(
+            _pxn_route,
+            [(s, r, g) for g in (2, 3, 8) for s in range(3 * g) for r in range(3 * g) if s != r],
+            slips={
+                lambda s, r, g: [s, s // g * g + r % g, r]: "Is a relay needed here? List no rank twice.",
+                lambda s, r, g: list(dict.fromkeys([s, r // g * g + s % g, r])): (
+                    "That changes rail after the network. PXN does it first, in the sender's node."
+                ),
+                lambda s, r, g: [s, r]: "These two are in different nodes and on different rails.",
+            },
+            tried="every pair on three nodes of 2, 3 and 8 GPUs",
+        ),
+        hints=[
+            "Rank r is in node r // g, on rail r % g.",
+            "The relay has the sender's node and the receiver's rail. It may be one of the two themselves.",
+        ],
+    ),
+]

@@ -1,0 +1,63 @@
+"""Chapter 11: busbw above the wire's speed, and the chapter's other claims."""
+
+import numpy as np
+import pytest
+
+import ncclmini as nm
+from ncclmini.analysis.formulas import algbw, busbw
+from ncclmini.analysis.measurements import sweep
+from ncclmini.units import MiB
+
+SHARP = {"NCCL_COLLNET_ENABLE": "1"}
+
+
+def carried(run, link):
+    return sum(size for name, size in run.trace.bytes_per_link().items() if link in name) / run.plan.call.size
+
+
+@pytest.mark.parametrize("k", [2, 3, 4, 8])
+def test_nvls_puts_one_extra_piece_on_each_link(k):
+    server = nm.Cluster.preset("dgx-h100", gpus_per_node=k)
+    run = nm.run("all_reduce", np.ones((k, 6 * MiB // 4), np.float32), server, algo="NVLS")
+    for link in ("gpu0 → nvswitch", "nvswitch → gpu0"):
+        assert carried(run, link) == pytest.approx((k + 1) / k, rel=0.01)
+
+
+def test_one_link_speed_explains_a_busbw_below_and_above_the_wire():
+    for name, printed in (("h100x2-nvls-large", 207), ("h100x6-nvls-large", 443), ("h100x8-dgxc", 480)):
+        real = sweep(f"{name}-all_reduce")
+        k, size, time_us = real.ranks, real.sizes[-1], real.times_us[-1]
+        assert round(busbw("all_reduce", size, time_us, k)) == printed
+        assert algbw(size, time_us) * (k + 1) / k == pytest.approx(310, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("algo", "on_four"), [("NVLSTree", 2), ("NVLS", 1), ("CollNetDirect", 1), ("CollNetChain", 1)]
+)
+def test_only_a_network_that_adds_keeps_a_node_at_n_bytes(algo, on_four):
+    for nodes, expected in ((2, 1), (4, on_four)):
+        cluster = nm.Cluster.preset("dgx-h100", nodes=nodes)
+        inputs = np.ones((8 * nodes, 32_768), np.float32)
+        run = nm.run("all_reduce", inputs, cluster, algo=algo, proto="Simple", channels=2, env=SHARP)
+        sent = [sum(carried(run, f"node {node} nic{nic} out") for nic in range(8)) for node in range(nodes)]
+        assert max(sent) == pytest.approx(expected, rel=0.01)
+
+
+def test_nccl_gives_up_nvls_tree_on_four_nodes():
+    clusters = [nm.Cluster.preset("dgx-h100", nodes=nodes) for nodes in (1, 2, 4)]
+    assert [nm.plan("all_reduce", "1 GiB", c).algorithm for c in clusters] == ["NVLS", "NVLSTree", "Ring"]
+
+
+def test_pat_sends_the_rings_bytes_in_five_rounds():
+    blocks = np.ones((32, 4), np.float32)
+    ring, pat = (nm.run("all_gather", blocks, nm.Cluster.ideal(32), algo=algo) for algo in ("Ring", "PAT"))
+    assert (round(ring.time_us), round(pat.time_us)) == (31, 5)
+    assert ring.trace.bytes_sent(0) == pat.trace.bytes_sent(0) == 31 * 16
+
+
+@pytest.mark.parametrize(("level", "spine"), [("0", 112), ("2", 0)])
+def test_pxn_keeps_all_to_all_off_the_spine(level, spine):
+    cluster, tokens = nm.Cluster.preset("dgx-h100", nodes=2), np.ones((16, 16 * 256), np.float32)
+    run = nm.run("all_to_all", tokens, cluster, fabric=nm.Fabric(), env={"NCCL_P2P_PXN_LEVEL": level})
+    blocks = [16 * carried(run, link) for link in (" out", "→ spine")]
+    assert blocks == [128, spine]
