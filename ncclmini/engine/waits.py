@@ -1,12 +1,13 @@
 """The wait graph: what each rank is stuck in, and whom it waits for."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ncclmini.engine.gpu import GpuTask, Launch
 from ncclmini.engine.ledger import named
 from ncclmini.engine.site import Site
 from ncclmini.engine.tasks import Meeting, Task
+from ncclmini.planning.heads import SWITCH_NAMES
 
 
 class Stuck(NamedTuple):
@@ -65,7 +66,7 @@ def _kernels_waits(launch: Launch) -> Iterator[Stuck]:
     """One line for each call and set of peers. Other channels and teams that wait for the same add nothing."""
     seen = set()
     for kernel in launch.kernels:
-        record = kernel.record
+        record, everyone = kernel.record, kernel.record.actors.all_gpus
         for wait in kernel.waits.values():
             empty, full = kernel.needs(wait)
             data_from = tuple(pipe.ends.sender for pipe in empty)
@@ -73,17 +74,32 @@ def _kernels_waits(launch: Launch) -> Iterator[Stuck]:
             if (key := (record.number, data_from, room_to)) in seen:
                 continue
             seen.add(key)
-            needs = [f"data from {named(data_from)}"] if data_from else []
-            needs += [f"room in its FIFO to {named(room_to)}"] if room_to else []
+            needs = [f"data from {_called(data_from, everyone)}"] if data_from else []
+            needs += [f"room in its FIFO to {_called(room_to, everyone)}"] if room_to else []
             primitive = wait.team.steps[wait.number].primitive
             place = f"step {wait.number} ({primitive}) of channel {wait.team.channel}"
+            switch = SWITCH_NAMES.get(record.actors.kind(wait.team.rank))
+            place += f" in {switch}" if switch else ""
             detail = f"at {place}, waits for {' and '.join(needs)}"
-            peers = tuple(sorted({*data_from, *room_to}))
+            peers = tuple(sorted(set(_behind(data_from + room_to, launch.gpu, everyone))))
             kind = "data" if data_from else "room"
             coming = [pipe.ends.sender for pipe in empty if pipe.send_step > pipe.recv_step]
             coming += [pipe.ends.receiver for pipe in full if pipe.head < pipe.recv_step]
             where = record.site, record.communicator
-            yield Stuck(launch.gpu, kind, record.name, peers, detail, *where, tuple(coming))
+            yield Stuck(
+                launch.gpu, kind, record.name, peers, detail, *where, _behind(coming, launch.gpu, everyone)
+            )
+
+
+def _called(actors: Sequence[int], all_gpus: int) -> str:
+    gpus = [actor for actor in actors if actor < all_gpus]
+    switches = [SWITCH_NAMES[actor // all_gpus] for actor in actors if actor >= all_gpus]
+    return " and ".join([*switches, *([named(gpus)] if gpus else [])])
+
+
+def _behind(actors: Iterable[int], waiter: int, all_gpus: int) -> tuple[int, ...]:
+    """To wait for a switch is to wait for the GPU that runs its team, whose own lines say what the switch lacks."""
+    return tuple(actor % all_gpus for actor in actors if actor % all_gpus != waiter)
 
 
 def _holders(task: Task) -> tuple[int, ...]:

@@ -61,7 +61,7 @@ def _bars(trace: Trace) -> Iterator[_Bar]:
         step = record.step
         details = {"call": record.call, "step": record.number, "loop": step.loop, "elements": step.length}
         lane = f"channel {record.channel}, {record.team} team"
-        yield _Bar(record.rank, lane, step.primitive, record.start_ps, record.end_ps, details)
+        yield _Bar(*_place(trace, record.rank, lane), step.primitive, record.start_ps, record.end_ps, details)
     for sent in trace.transfers:
         if sent.arrival_ps > sent.start_ps:
             details = {
@@ -69,8 +69,20 @@ def _bars(trace: Trace) -> Iterator[_Bar]:
                 "payload bytes": sent.payload_size,
                 "wire bytes": sent.wire_size,
             }
-            lane = f"channel {sent.channel}, to GPU {sent.receiver}"
-            yield _Bar(sent.sender, lane, f"{sent.protocol} slice", sent.start_ps, sent.arrival_ps, details)
+            lane = f"channel {sent.channel}, to {trace.switch_name(sent.receiver) or f'GPU {sent.receiver}'}"
+            yield _Bar(
+                *_place(trace, sent.sender, lane),
+                f"{sent.protocol} slice",
+                sent.start_ps,
+                sent.arrival_ps,
+                details,
+            )
+
+
+def _place(trace: Trace, actor: int, lane: str) -> tuple[int, str]:
+    """A switch's lanes are shown with those of the head that it works for."""
+    switch = trace.switch_name(actor)
+    return (actor % trace.calls[0].actors.all_gpus, f"{switch}, {lane}") if switch else (actor, lane)
 
 
 def _rows(bars: list[_Bar]) -> list[list[_Bar]]:

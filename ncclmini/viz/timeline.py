@@ -19,7 +19,7 @@ _MOST_ROWS, _MOST_LOOPS = 16, 8
 class _Message:
     """What one step sends to one rank, however many slices it travels in."""
 
-    receiver: int
+    receiver: int | str
     chunk: int
     loop: int
     start_ps: int
@@ -90,18 +90,22 @@ def timeline(trace: Trace, title: str = "Who sends when", until_us: float | None
 
 def _messages(trace: Trace) -> dict[int, list[_Message]]:
     """Each sender's messages, earliest first. A connection carries its steps' bytes in the steps' order."""
-    slices: dict[tuple[int, int, int], deque[Transfer]] = defaultdict(deque)
+    slices: dict[tuple[int, int, int, bool], deque[Transfer]] = defaultdict(deque)
+    second = set(map(id, trace.second_connections()))
     for transfer in trace.transfers:
-        slices[transfer.sender, transfer.receiver, transfer.channel].append(transfer)
+        slices[transfer.sender, transfer.receiver, transfer.channel, id(transfer) in second].append(transfer)
     sent: dict[int, list[_Message]] = defaultdict(list)
     for call in trace.calls:
-        steps = [(team.channel, step) for team in call.teams for step in team.steps]
-        for channel, step in steps:
-            for receiver in step.destinations:
-                queue = slices[call.rank, receiver, channel]
+        steps = [(team, step) for team in call.teams if team.rank == call.rank for step in team.steps]
+        for team, step in steps:
+            for receiver in map(call.actors.in_trace, step.destinations):
+                to_switch = trace.switch_name(receiver) is not None
+                queue = slices[call.gpu, receiver, team.channel, bool(team.connection) and not to_switch]
                 if own := _take(queue, step.length * call.plan.call.element_size):
                     times = own[0].start_ps, max(transfer.arrival_ps for transfer in own)
-                    sent[call.rank].append(_Message(receiver, step.chunk, step.loop, *times))
+                    sent[call.gpu].append(
+                        _Message("switch" if to_switch else receiver, step.chunk, step.loop, *times)
+                    )
     for messages in sent.values():
         messages.sort(key=lambda message: message.start_ps)
     return sent
