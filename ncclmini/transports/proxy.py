@@ -121,14 +121,8 @@ class Proxies:
 
     def deliver(self, parcel: Parcel) -> None:
         """The bytes are in the receive FIFO, and the proxy knows it."""
-        arrived = partial(self._land_and_complete, parcel)
-        if drain := self.route.places[parcel.protocol].drain:
-            self.port.move(drain, parcel.step, parcel.size, arrived)
-        else:
-            arrived()
-
-    def _land_and_complete(self, parcel: Parcel) -> None:
-        self.port.land(parcel)
+        if not self.route.places[parcel.protocol].drain:
+            self.port.land(parcel)
         self.complete(parcel)
 
     def complete(self, parcel: Parcel) -> None:
@@ -137,5 +131,20 @@ class Proxies:
 
     def _advance_tail(self, parcel: Parcel) -> None:
         self.received = parcel.end
-        if PROTOCOLS[parcel.protocol].fenced:  # otherwise the kernel watches the flags
-            self.port.move(self.route.new_tail, parcel.step, 0, partial(self.port.advance_tail, parcel.end))
+        if PROTOCOLS[parcel.protocol].fenced:
+            self.port.move(self.route.new_tail, parcel.step, 0, partial(self._fetch, parcel))
+        else:  # the kernel watches the flags
+            self._fetch(parcel)
+
+    def _fetch(self, parcel: Parcel) -> None:
+        """From a FIFO in host memory, the bytes still have to cross to the GPU."""
+        if drain := self.route.places[parcel.protocol].drain:
+            self.port.move(drain, parcel.step, parcel.size, partial(self._hand_over, parcel, land=True))
+        else:
+            self._hand_over(parcel, land=False)
+
+    def _hand_over(self, parcel: Parcel, *, land: bool) -> None:
+        if land:
+            self.port.land(parcel)
+        if PROTOCOLS[parcel.protocol].fenced:
+            self.port.advance_tail(parcel.end)

@@ -64,7 +64,7 @@ def _draw(trace: Trace, hops: list[Hop], shown: int) -> Picture:
     labels = [_label(hop, steps) for hop in hops[:shown]]
     for row, (hop, label) in enumerate(zip(hops, labels, strict=False)):
         _draw_hop(canvas, hop, label, xs[hop.stage.source], xs[hop.stage.target], _TOP + _ROW * row - 8)
-    key = "Solid arrows copy data, and dashed ones are signals. Times are simulated."
+    key = "Solid arrows copy data, and dashed ones are signals. Times are simulated and uncalibrated."
     canvas.text(16, canvas.height - 18, key, size=12, fill=MUTED)
     return canvas.picture(f"{title}. In order: {'; '.join(labels)}.")
 

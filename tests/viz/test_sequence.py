@@ -25,3 +25,8 @@ def test_a_frame_for_each_hop_and_a_clear_refusal(cluster):
     assert len(sequence_frames(trace, 0, 1)) == len(trace.hops)
     with pytest.raises(nm.InvalidArgument, match=r"\(0, 1, 0\)"):
         sequence_diagram(trace, 1, 0)
+
+
+def test_a_kernel_reads_host_memory_only_after_the_new_tail():
+    text = sequence_diagram(trace_on(nm.Cluster.preset("h100-tcp", 2)), 0, 1).text()
+    assert text.index("recv() copies") < text.rindex("new tail") < text.index("receiver reads the FIFO")
