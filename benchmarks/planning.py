@@ -5,7 +5,7 @@ import sys
 import time
 
 import ncclmini as nm
-from ncclmini.planning.planner import topology_of
+from ncclmini.planning.planner import remembered_topology
 from ncclmini.viz.table import Table
 
 TARGET = 3
@@ -14,7 +14,7 @@ MACHINES = (("dgx-h100", 8), ("dgx-a100", 8), ("gh200", 4), ("h100-tcp", 1), ("d
 
 
 def milliseconds(preset: str, gpus_per_node: int, ranks: int) -> float:
-    topology_of.cache_clear()
+    remembered_topology.cache_clear()
     began = time.perf_counter()
     nm.plan("all_reduce", "1GiB", nm.Cluster.preset(preset, ranks // gpus_per_node, gpus_per_node))
     return 1000 * (time.perf_counter() - began)

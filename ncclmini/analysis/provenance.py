@@ -58,7 +58,7 @@ class Provenance:
         for rank in filter(call.has_input, range(call.ranks)):
             for cell in range(self.block_cells * call.input_blocks):
                 self._memory[self._address(rank, 0, INPUT, cell)] = (Share(rank, cell),)
-        self._in_flight: dict[tuple[int, int, int], deque[Move]] = defaultdict(deque)
+        self._in_flight: dict[tuple[int, int, int, int], deque[Move]] = defaultdict(deque)
         self._next_round: dict[tuple[int, int, str], int] = defaultdict(int)
         self.moves = [self._replay(record) for record in trace.steps]
 
@@ -88,7 +88,9 @@ class Provenance:
 
     def unread(self) -> list[tuple[int, int]]:
         """The senders and receivers with a message left in their FIFO, where it would spoil the next call."""
-        return sorted({(sender, receiver) for (sender, receiver, _), left in self._in_flight.items() if left})
+        return sorted(
+            {(sender, receiver) for (sender, receiver, *_), left in self._in_flight.items() if left}
+        )
 
     def cells(self, span: Span) -> range:
         first = span.start // self.cell_length
@@ -123,7 +125,11 @@ class Provenance:
 
         value: list[Value] = [()] * (step.length // self.cell_length)
         # Empty messages are left out at both ends, because under LL the receiver does not wait for them.
-        queues = [self._in_flight[source, rank, channel] for source in step.sources] if value else []
+        queues = (
+            [self._in_flight[source, rank, channel, record.connection] for source in step.sources]
+            if value
+            else []
+        )
         messages = [queue.popleft() for queue in queues if queue]
         operands = [message.value for message in messages]
         operands.append([self._memory.get(address, ()) for address in addresses(step.reads)])
@@ -138,5 +144,5 @@ class Provenance:
         for address, shares in zip(addresses(step.writes), value, strict=False):
             self._memory[address], self._writers[address] = shares, move
         for destination in step.destinations if value else ():
-            self._in_flight[rank, destination, channel].append(move)
+            self._in_flight[rank, destination, channel, record.connection].append(move)
         return move

@@ -15,7 +15,7 @@ from ncclmini.planning.planner import Planner
 from ncclmini.protocols.fifo import Bytes
 from ncclmini.schedule import Step, Team
 from ncclmini.transports.route import Stage
-from ncclmini.units import PS_PER_US, MiB, format_time
+from ncclmini.units import PS_PER_US, MiB, format_time, whole_number
 
 KEPT_BYTES = 16 * MiB  # enough for any example that one would read, and too little to matter in a large run
 
@@ -79,6 +79,18 @@ class Hop(NamedTuple):
     asked_ps: int
     start_ps: int
     end_ps: int
+
+
+class Conversation(NamedTuple):
+    """Some hops of one connection, in the order that they set out."""
+
+    title: str
+    hops: list[Hop]
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        from ncclmini.viz.sequence import draw_conversation
+
+        return draw_conversation(self).bundle()
 
 
 class StepRecord(NamedTuple):
@@ -169,6 +181,26 @@ class Trace:
                 number, size = copies.get(hop.stage.name, (0, 0))
                 copies[hop.stage.name] = Copies(number + 1, size + hop.size)
         return copies
+
+    def sequence(self, sender: int, receiver: int, channel: int = 0, messages: int = 2) -> "Conversation":
+        """The stages and signals of a connection's first few slices. In a notebook they draw a sequence diagram."""
+        hops = [hop for hop in self.hops if hop.ends[:3] == (sender, receiver, channel)]
+        if not hops:
+            some = ", ".join(map(str, sorted({hop.ends[:3] for hop in self.hops})[:8])) or "none"
+            raise InvalidArgument(
+                f"Nothing went from rank {sender} to rank {receiver} on channel {channel}. "
+                f"Some (sender, receiver, channel) that were used: {some}."
+            )
+        ends = hops[0].ends
+        steps = sorted({hop.step for hop in hops if hop.ends == ends})[
+            : whole_number("messages", messages, minimum=1)
+        ]
+        first = [hop for hop in hops if hop.ends == ends and hop.step in steps]
+        source, target = (self.switch_name(end) or f"rank {end}" for end in (sender, receiver))
+        title = (
+            f"{source[0].upper()}{source[1:]} to {target} on channel {channel}, via {self.transports[ends]}"
+        )
+        return Conversation(title, sorted(first, key=lambda hop: hop.start_ps))
 
     def fifo(
         self, sender: int, receiver: int, channel: int = 0, *, communicator: int = 0, connection: int = 0

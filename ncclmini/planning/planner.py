@@ -20,10 +20,14 @@ from ncclmini.settings import Settings
 _LONE_GPU = Graph(PLAIN_TREE, (Route((0,)),), float("inf"), float("inf"), "LOC", "LOC", True)
 
 
-@lru_cache(maxsize=32)
+# Remembered because a search can take a second, and a slider asks again and again. Nothing in one changes.
+remembered_topology = lru_cache(maxsize=32)(Topology)
+_NO_BEARING_ON_PATHS = ("_ALGO", "_PROTO", "_NCHANNELS", "_BUFFSIZE")
+
+
 def topology_of(cluster: Cluster, settings: Settings) -> Topology:
-    """Remembered because a search can take a second, and a slider asks again and again. Nothing in it changes."""
-    return Topology(cluster, settings)
+    bearing = tuple(item for item in settings.variables if not item[0].endswith(_NO_BEARING_ON_PATHS))
+    return remembered_topology(cluster, Settings(bearing, settings.launch))
 
 
 class Planner:

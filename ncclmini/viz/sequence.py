@@ -1,9 +1,9 @@
 """One connection as a sequence diagram: who tells whom what, from the top down."""
 
-from ncclmini.engine.trace import Hop, Trace
+from ncclmini.engine.trace import Conversation, Hop, Trace
 from ncclmini.errors import InvalidArgument
 from ncclmini.transports.route import RECEIVER, RECV_PROXY, SEND_PROXY, SENDER
-from ncclmini.units import PS_PER_US, format_size, format_time, whole_number
+from ncclmini.units import PS_PER_US, format_size, format_time
 from ncclmini.viz.palette import FAINT, INK, MUTED, RULE, rank_colour
 from ncclmini.viz.svg import Canvas, Picture, text_width
 
@@ -16,42 +16,26 @@ def sequence_diagram(
     trace: Trace, sender: int, receiver: int, channel: int = 0, messages: int = 2
 ) -> Picture:
     """The stages and signals of a connection's first few slices, in the order that they set out."""
-    hops = _hops(trace, sender, receiver, channel, messages)
-    return _draw(trace, hops, len(hops))
+    return draw_conversation(trace.sequence(sender, receiver, channel, messages))
 
 
 def sequence_frames(
     trace: Trace, sender: int, receiver: int, channel: int = 0, messages: int = 2
 ) -> list[Picture]:
     """The same diagram, with one more arrow in each picture."""
-    hops = _hops(trace, sender, receiver, channel, messages)
-    return [_draw(trace, hops, shown) for shown in range(1, len(hops) + 1)]
+    talk = trace.sequence(sender, receiver, channel, messages)
+    return [draw_conversation(talk, shown) for shown in range(1, len(talk.hops) + 1)]
 
 
-def _hops(trace: Trace, sender: int, receiver: int, channel: int, messages: int) -> list[Hop]:
-    if whole_number("messages", messages, minimum=1) > _MOST_MESSAGES:
+def draw_conversation(talk: Conversation, shown: int | None = None) -> Picture:
+    title, hops = talk
+    if (messages := len({hop.step for hop in hops})) > _MOST_MESSAGES:
         raise InvalidArgument(f"A sequence diagram has room for {_MOST_MESSAGES} messages, not {messages}.")
-    hops = [hop for hop in trace.hops if hop.ends[:3] == (sender, receiver, channel)]
-    if not hops:
-        some = ", ".join(map(str, sorted({hop.ends[:3] for hop in trace.hops})[:8])) or "none"
-        raise InvalidArgument(
-            f"Nothing went from rank {sender} to rank {receiver} on channel {channel}. "
-            f"Some (sender, receiver, channel) that were used: {some}."
-        )
-    hops = [hop for hop in hops if hop.ends == hops[0].ends]
-    steps = sorted({hop.step for hop in hops})[:messages]
-    return sorted((hop for hop in hops if hop.step in steps), key=lambda hop: hop.start_ps)
-
-
-def _draw(trace: Trace, hops: list[Hop], shown: int) -> Picture:
     ends, used = hops[0].ends, {place for hop in hops for place in (hop.stage.source, hop.stage.target)}
     places = [SENDER, *(place for place in _PLACES[1:2] if place in used), *sorted(used - set(_PLACES))]
     places += [*(place for place in _PLACES[2:3] if place in used), RECEIVER]
     xs = {place: _LEFT + (_RIGHT - _LEFT) * index / (len(places) - 1) for index, place in enumerate(places)}
     canvas = Canvas(760, _TOP + _ROW * len(hops) + 24)
-    title = (
-        f"Rank {ends.sender} to rank {ends.receiver} on channel {ends.channel}, via {trace.transports[ends]}"
-    )
     canvas.text(16, 22, title, size=15, bold=True)
     canvas.text(16, 64, "Sets out at", size=12, fill=MUTED)
     for place, x in xs.items():

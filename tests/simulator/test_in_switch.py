@@ -210,3 +210,11 @@ def test_a_hang_names_real_ranks_and_the_switch(algo, nodes):
     assert 2 in {peer for peers in hang.waiting.values() for peer in peers}
     assert all(peer < 3 * nodes and peer != rank for rank, peers in hang.waiting.items() for peer in peers)
     assert any("data from the" in str(stuck) and "switch" in str(stuck).lower() for stuck in hang.stuck)
+
+
+@pytest.mark.parametrize("preset", ["dgx-h100", "dgx-b200"])
+def test_the_tuners_own_pick_of_a_switch_runs(preset):
+    inputs = random_inputs("all_reduce", 8, 1 << 22)
+    run = nm.run("all_reduce", inputs, nm.Cluster.preset(preset))
+    assert run.plan.algorithm == "NVLS"
+    assert_outputs(run.outputs, expected("all_reduce", inputs))

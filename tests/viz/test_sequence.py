@@ -17,6 +17,7 @@ def test_the_verbs_exchange_is_drawn_in_order():
     ]
     assert places == sorted(places)
     assert sequence_frames(trace, 0, 1)[-1].text() == text
+    assert trace.sequence(0, 1)._repr_mimebundle_()["text/plain"] == text
 
 
 @pytest.mark.parametrize("cluster", [nm.Cluster.ideal(2), nm.Cluster.preset("h100-tcp", 2)], ids=repr)
