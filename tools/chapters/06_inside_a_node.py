@@ -12,9 +12,11 @@
 # - say what sharing a process saves, and what registering a buffer saves;
 # - read the `via` lines of a log, and tell a healthy `SHM` from a suspicious one.
 #
-# About 60 minutes. Builds on chapters [01](01_wires.ipynb), [02](02_collectives.ipynb) and [05](05_protocols.ipynb). Follows section IV-A of Hu et al., *Demystifying NCCL* (arXiv 2507.04786).
+# About 60 minutes. Builds on chapters [01](01_wires.ipynb), [02](02_collectives.ipynb), [04](04_channels.ipynb) and [05](05_protocols.ipynb). Follows section IV-A of Hu et al., *Demystifying NCCL* (arXiv 2507.04786).
 
 # %%
+import re
+
 import numpy as np
 
 import ncclmini as nm
@@ -24,25 +26,23 @@ from ncclmini.units import MiB, format_size, format_time
 from ncclmini.viz.cluster import draw_cluster
 from ncclmini.viz.explorer import Choice, Slider, explore
 from ncclmini.viz.fold import Fold
-from ncclmini.viz.illustrations.slice_places import rate_against_share, slice_frames
+from ncclmini.viz.illustrations.slice_places import rate_against_share, slice_frames, socket_routes
 from ncclmini.viz.source import show_source
 from ncclmini.viz.table import Table
 
 # %% [markdown]
 # ## Where does the FIFO live?
 #
-# In chapter 05 two GPUs talked through a **FIFO**, a queue of eight slots. The sender filled it one **slice**, or piece
-# of the message, at a time, and the receiver emptied it. Those slots have to be somewhere. A **node**, that is, one
-# machine, offers three memories to choose from: the sender's, the receiver's and the host's. A **transport** is NCCL's
-# way of placing the FIFO and reaching it, and there are three:
+# In chapter 05 two GPUs talked through a **FIFO**, a queue of eight slots. What fills a slot, a message there, we now
+# call a **slice**. The slots have to be somewhere in the **node**, or machine: in the sender's memory, the receiver's
+# or the host's. A **transport** is NCCL's way of placing the FIFO and reaching it:
 #
 # - **P2P**, peer to peer: one GPU reaches into the other's memory, over NVLink if they have it and PCIe if not.
 # - **SHM**, shared memory: both GPUs reach into the same piece of the host's memory.
 # - **NET**: the data goes through network cards, or NICs, as if the GPUs were in different nodes.
 #
-# Here are two small machines to try them on. In `near`, the GPUs share a PCIe switch. In `far`, which is your
-# workstation, each GPU belongs to a different CPU. They are on different **sockets**, after the connector
-# that a CPU sits in (no relation to network sockets).
+# In the machine `near`, the GPUs share a PCIe switch. In `far`, your workstation, they belong to different CPUs, or
+# **sockets** (no relation to network sockets). **Compute capability** is a GPU's generation: `86` means 8.6.
 
 # %%
 box = nm.Machine("one switch")
@@ -50,8 +50,10 @@ switch = box.switch(box.cpu("intel"))
 for _ in range(2):
     box.gpu(switch, compute_capability=86)
 near = box.cluster()
+draw_cluster(near, highlight=near.node.path("gpu0", "gpu1"))
 
 
+# %%
 def two_sockets(cpu_link=10, nic_gbps=None):
     box = nm.Machine("two sockets")
     for _ in range(2):
@@ -87,19 +89,18 @@ def copies(run):
 copies(send(near))
 
 # %% [markdown]
-# Each byte is copied twice, and both times by a **kernel**, NCCL's program on the GPU. The sender's kernel stores to
-# addresses that happen to lie in another GPU, and the hardware carries those stores across. The receiver's kernel
-# then finds the slice in its own memory, where looking is cheap, and moves it to the output.
+# Both copies are made by a **kernel**, NCCL's program on the GPU. The sender's stores to addresses in the other GPU,
+# and the hardware carries the stores across. The receiver's then moves the slice from its own memory to the output.
 #
 # > **Predict.** With SHM the FIFO is in the host's memory. How many copies now, and who makes them? And through the NICs?
 #
-# Choose a route and step through its trace.
+# Step through each route. The titles give the log's names, [decoded below](#Reading-the-log).
 
 # %%
 routes = {
+    "SHM": send(far),
     "P2P": send(near),
     "P2P, reading": send(near, env={"NCCL_P2P_READ_ENABLE": 1}),
-    "SHM": send(far),
     "NET": send(two_sockets(nic_gbps=50), env={"NCCL_SHM_DISABLE": 1}),
 }
 explore(lambda route: slice_frames(routes[route]), route=Choice(list(routes), label="Route"))
@@ -109,13 +110,13 @@ explore(lambda route: slice_frames(routes[route]), route=Choice(list(routes), la
 # *both* copies now cross links. The NICs need a third copy, because each GPU has a FIFO of its own;
 # [chapter 07](07_between_nodes.ipynb) explains who drives them.
 #
-# The reading form of P2P is the mirror image of the usual one: the FIFO is at the sender, and the receiver fetches from
-# it. NCCL chooses it for Simple between GPUs of compute capability 8.0, such as A100s, that are joined by NVLink.
+# In the reading form of P2P, the receiver fetches from a FIFO at the sender, whose stores thus stay local. NCCL chooses
+# it for Simple over NVLink at compute capability 8.0 (the A100).
 #
 # ## The choice
 #
-# NCCL picks a transport for each one-way connection. The first question is whether P2P
-# is allowed. The driver must support it, and the GPUs must be close enough. Recall the types of path, from near to far:
+# NCCL picks a transport for each one-way connection. P2P needs the support of the **driver**, NVIDIA's system software
+# for the GPU, and the GPUs must be close enough. Recall the types of path, from near to far:
 # NVL (NVLink), NVB (NVLink through another GPU), PIX (one PCIe switch), PXB (several), PHB (through a CPU) and SYS
 # (across sockets).
 #
@@ -140,16 +141,16 @@ def may_use_p2p(path, env):
 check("may_use_p2p", may_use_p2p)
 
 # %% [markdown]
-# NCCL offers the connection to P2P, then to SHM, then to NET, and the first to accept gets it. SHM accepts two GPUs of
+# NCCL offers the connection to P2P, then to SHM, then to NET, and the first to accept gets it. SHM normally accepts two GPUs of
 # one host unless `NCCL_SHM_DISABLE=1`, and NET takes whatever is left.
 #
-# > **Predict.** Give each GPU of `far` a NIC on its own switch, first of 50 Gb/s and then of 200 Gb/s. The GPUs are
-# > still in one box, with 10 GB/s between the sockets. Does the choice change?
+# > **Predict.** Give each GPU of `far` a NIC on its own switch, first of 50 Gb/s and then of 200 Gb/s. The sockets are
+# > joined at 10 GB/s. Which way is faster each time, and which would you choose?
 
 # %%
 for gbps in (50, 200):
     chosen = nm.transport(two_sockets(nic_gbps=gbps), 0, 1)
-    print(f"NICs of {gbps} Gb/s: {chosen.name}\n  {chosen.reason.split('. ')[0]}")
+    print(f"NICs of {gbps} Gb/s ({gbps / 8:g} GB/s): {chosen.kind}")
 
 # %% [markdown]
 # With fast NICs, the quickest way to the other side of the box is out of the back and in again. P2P and SHM both step
@@ -181,12 +182,12 @@ def pick_transport(p2p_allowed, inside, nics, env):
 check("pick_transport", pick_transport)
 
 # %%
-show_source(Access.p2p, Access.inside)
+Fold("After you have tried: the simulator's version of both rules", show_source(Access.p2p, Access.inside))
 
 # %% [markdown]
 # ## Overruling NCCL
 #
-# Back to your workstation. Its path is SYS, so NCCL refuses P2P, but now you know how to insist.
+# Back to your workstation. Its path is SYS, so NCCL refuses P2P unless you insist.
 #
 # > **Predict.** With `NCCL_P2P_LEVEL=SYS` the data no longer stops in host memory. Which links carry fewer bytes? Does
 # > the 8 MiB arrive sooner, later, or at the same time?
@@ -200,13 +201,16 @@ shm_bytes, p2p_bytes = by_shm.trace.bytes_per_link(), by_p2p.trace.bytes_per_lin
 rows = [[link, format_size(shm_bytes.get(link, 0)), format_size(size)] for link, size in p2p_bytes.items()]
 Table(["Link", "SHM", "P2P"], rows, "Bytes carried")
 
+# %%
+socket_routes()
+
 # %% [markdown]
-# Not one wire was spared. Host memory was on the way all along, and the stop there costs little: while the receiver
-# reads one slice, the sender is already writing the next.
+# Not one wire was spared. Each CPU has its own memory, and SHM's FIFO is in that of the receiver's CPU. Stopping there
+# costs little: while the receiver reads one slice, the sender writes the next.
 #
-# The difference is the last row, which is not a wire but a job. A CPU is built to move data between devices and its own
-# memory. Passing one device's traffic on to a device on another socket is a sideline, and the paper reports that CPUs
-# do it badly. SHM asks the CPUs only for what they are good at. So **going through host memory can beat peer access**.
+# Both routes cross between the sockets, but to different destinations. CPUs are built to carry traffic from a device to
+# *memory*, even the other socket's. Traffic from a device to another *device* is the table's last row, **forwarding**, and
+# the paper reports that CPUs do it badly. So **going through host memory can beat peer access**.
 #
 # We model forwarding as a **share** f of the rate of the link between the CPUs, and
 # **f = 1/3 is our assumption**, neither measured nor taken from NCCL. The simulator's ratio merely hands it back. The
@@ -218,7 +222,8 @@ Table(["Link", "SHM", "P2P"], rows, "Bytes carried")
 #
 # $$B_\text{SHM} = \min(B_\text{PCIe},\ B_\text{CPU}) \qquad B_\text{P2P} = \min(B_\text{PCIe},\ f\,B_\text{CPU})$$
 #
-# > **Predict.** Is there any share at which P2P wins? The slider has NCCL's figures for four generations of Intel CPU.
+# > **Predict.** PCIe carries 24 GB/s. With a CPU link of 40 GB/s, at what f do the routes tie? Move the slider there to
+# > check. Its stops are NCCL's figures for four Intel generations.
 
 
 # %%
@@ -232,9 +237,8 @@ def draw_rates(cpu_link):
 explore(draw_rates, cpu_link=Slider([6, 10, 22, 40], 10, label="CPU link", show=lambda b: f"{b} GB/s"))
 
 # %% [markdown]
-# By these formulas P2P can at best draw level, because both routes use the same wires. SHM's dot falls a little short
-# of its line, since the pipeline takes time to fill. The formulas leave out other work that competes for the host's
-# memory, so on a real machine, measure both before you set the variable.
+# P2P draws level where its line meets SHM's, and never overtakes. SHM's dot falls a little short, since the pipeline
+# takes time to fill. The formulas ignore other work that competes for host memory, so measure both before you set the variable.
 #
 # ### Exercise 3: When would P2P catch up?
 #
@@ -251,13 +255,15 @@ check("socket_rates", rates)
 # %% [markdown]
 # ## Pointers and handles
 #
-# To write into the receiver's FIFO, the sender needs its address. An address means something only within one process.
-# If both ranks are threads of the same process, the receiver can simply hand over a pointer, and the paper calls this
-# mode **P2P_DIRECT**. If they are separate processes, as under `torchrun`, the receiver must export a **handle**, a token
-# that the driver turns into an address in the other process, which **maps** the memory there. CUDA has two kinds of handle: the older **IPC** (inter-process
-# communication) handles, and those of its newer **cuMem** interface, which NCCL prefers.
+# The sender needs the FIFO's address, or **pointer**, which means something only within one process. There are three
+# ways to get it:
 #
-# > **Predict.** Which of the three saves a copy?
+# - **P2P_DIRECT**, as the paper calls it: the ranks are threads of one process, and simply share the pointer.
+# - **IPC** (inter-process communication): the receiver exports a token, or **handle**. The sender opens it, and the driver
+#   **maps** the FIFO, giving it an address in the sender's process.
+# - **cuMem**: the same with a newer kind of handle, which NCCL prefers.
+#
+# > **Predict.** Does any of the three save a copy?
 
 # %%
 mappings = {
@@ -271,7 +277,7 @@ rows = [
 Table(["Launch", "Name in the log", "Copies of each byte"], rows)
 
 # %% [markdown]
-# None does. A handle is opened once, when the connection is made, and from then on it is a pointer like any other.
+# Once opened, a handle is a pointer like any other. So sharing a process saves only the opening of a handle at start-up.
 #
 # To save a copy, the sender would have to write into the receiver's *output*. But NCCL has mapped only its own FIFO, and
 # your output may be somewhere new at every call. **Registering** a buffer, with `comm.register(buffer)` (NCCL's
@@ -282,8 +288,9 @@ Table(["Launch", "Name in the log", "Copies of each byte"], rows)
 slice_frames(send(near, registered=True))[-1]
 
 # %% [markdown]
-# One copy, even between separate processes. The same bytes cross the same links, and what we have saved is the
-# receiver's work in its own memory. (The simulator charges no time for that, so count copies here and ignore the clock.)
+# One copy, even between separate processes. The data skips the FIFO, but the signals stay: the sender still fences and
+# advances the tail, which tells the receiver that the slice has arrived. We have saved the receiver's local copy, for
+# which the simulator charges no time.
 # The shortcut needs P2P and Simple: LL and LL128 mix flags with the data, and those must not land in your output.
 #
 # > **Paper and NCCL.** The paper says that ranks in one process skip the intermediate FIFO. In NCCL 2.19.1 they did, but
@@ -292,7 +299,7 @@ slice_frames(send(near, registered=True))[-1]
 #
 # ### Exercise 4: What still needs the FIFO?
 #
-# Recall chapter 02's rings. k ranks pass chunks of `size / k` bytes to their neighbours, adding as they go in
+# Recall chapter 02's rings. k ranks pass chunks of `size / k` bytes, in slices, to their neighbours, adding as they go in
 # `"reduce_scatter"`, just copying in `"all_gather"`, and doing one after the other in `"all_reduce"`. A slice can skip
 # the FIFO only if the receiver would store it in its output exactly as it arrives. Return the bytes that pass through *one*
 # rank's incoming FIFO, with P2P and Simple. `size` counts all k chunks and divides by k. About four lines.
@@ -318,12 +325,12 @@ Fold("After you have tried: a registered AllReduce of 8 MiB, both ranks together
 # %% [markdown]
 # ## One variable, many consequences
 #
-# A common cure for a job that hangs at start-up is `NCCL_P2P_DISABLE=1`, and it tends to stay in the job script long
-# after the fault is mended. NCCL's **tuner**, which estimates the time of each algorithm and protocol and takes the
-# quickest, works from the paths that are left.
+# `NCCL_P2P_DISABLE=1`, a common cure for hangs, tends to stay in job scripts. Without P2P, the path between two GPUs runs
+# through host memory, so exercise 2's `inside` changes. So does the input to the **tuner**, which picks the algorithm and
+# protocol with the lowest estimated time.
 #
-# > **Predict.** The script moves to a DGX A100, which has NVLink at 240 GB/s and fast NICs. Which transport joins GPUs 0
-# > and 7, on different sockets? What becomes of an AllReduce of 16 MiB?
+# > **Predict.** A DGX A100 has NVLink at 240 GB/s, NICs at 24 and a CPU link at 16. With that variable set, which transport
+# > joins GPUs 0 and 7, on different sockets? What becomes of an AllReduce of 16 MiB?
 
 # %%
 dgx = nm.Cluster.preset("dgx-a100")
@@ -340,14 +347,13 @@ Table(
 )
 
 # %% [markdown]
-# Here NVLink is reached only through P2P, so one variable has unplugged all of it. The pair does not even fall back to SHM,
-# because the NICs are now the faster way. The tuner drops LL128, most of the channels go, and the estimate grows several
-# times over. Only the clock and the log will tell you.
+# One variable has unplugged all of NVLink, and the NICs beat what is left. LL128 goes because other paths could tear its
+# 128-byte stores. Most channels go because there is room for one ring where NVLink had twelve. Forbidding the NICs too,
+# in the third row, gives SHM and a still slower estimate.
 #
 # ## Reading the log
 #
-# With `NCCL_DEBUG=INFO`, NCCL prints a line for each connection that it makes. The simulator writes them in the same
-# form. Here is a ring through a box of eight GPUs without NVLink.
+# With `NCCL_DEBUG=INFO`, NCCL prints a line for each connection, and so does the simulator. This box has no NVLink.
 #
 # > **Predict.** Find the sockets in the picture. How many of the ring's eight connections must use SHM?
 
@@ -360,37 +366,38 @@ run = nm.run("all_reduce", np.ones((8, 64), np.float32), eight, algo="Ring", cha
 print("\n".join(line for line in run.trace.debug_log().splitlines() if " via " in line))
 
 # %% [markdown]
-# One ring can mix transports. This one has to cross between the sockets and come back, and those two connections use SHM.
-# Take a line such as `Channel 00/0 : 0[4] -> 1[5] via P2P/CUMEM/read` apart:
+# One ring can mix transports: this one uses SHM to cross between the sockets and to come back. A line has these pieces:
 #
 # | Piece | Meaning |
 # |:--|:--|
+# | `node0:1003:1003 [3]` | host, process, thread and device |
 # | `00/0` | channel 0, and which of its connections to that peer; SHM lines give only the channel |
 # | `0[4] -> 1[5]` | rank 0, on its node's device 4, sends to rank 1, on device 5 |
 # | `P2P/direct pointer`, `P2P/CUMEM`, `P2P/IPC` | P2P, and how the peer's memory was mapped |
 # | `/read` | the receiver fetches from the sender's memory |
 # | `P2P/indirect` | an NVB path: the FIFO is in a third GPU, between the two |
 # | `SHM/direct/direct` | SHM, with the kernels at both ends doing their own copying |
+# | `NET/IB/0/GDRDMA` | NET by InfiniBand NIC 0, which reaches GPU memory itself |
 #
-# Beware of the word `direct`. In neither `direct pointer` nor `SHM/direct/direct` does it mean that the FIFO is skipped.
+# Beware: `direct` never means here that the FIFO is skipped.
 #
 # ### Exercise 5: Find the needless detours
 #
-# A colleague sends you a log, as one string, and `paths`, a dict such as `{(0, 1): "NVL"}` that gives the type of path
-# for each pair of ranks in it. Return a sorted list of the `(sender, receiver)` ranks that use SHM although they are
-# close enough for P2P by default. Name each pair once. Expect several channels, other kinds of line, and ranks above 9. About
-# eight lines.
+# A colleague sends you a log, which `connections` parses, and `paths`, each pair's type of path, as in `{(0, 1): "NVL"}`.
+# Return a sorted list of the `(sender, receiver)` ranks that use SHM although they are close enough for P2P by default.
+# Name each pair once, however many channels it has. About three lines.
 
 
 # %%
+def connections(log):
+    """(sender, receiver, name) for each line, as in (0, 1, "P2P/CUMEM"). Brackets hold devices, not ranks."""
+    found = re.findall(r"(\d+)\[\w+\] -> (\d+)\[\w+\] via (.+)", log)
+    return [(int(sender), int(receiver), name) for sender, receiver, name in found]
+
+
 def needless_shm(log, paths):
     ### BEGIN SOLUTION
-    pairs = set()
-    for line in log.splitlines():
-        if "via SHM" in line:
-            words = line.split()
-            arrow = words.index("->")
-            pairs.add(tuple(int(words[arrow + side].split("[")[0]) for side in (-1, 1)))
+    pairs = {(sender, receiver) for sender, receiver, name in connections(log) if name.startswith("SHM")}
     return sorted(pair for pair in pairs if paths[pair] not in ("PHB", "SYS"))
     ### END SOLUTION
 
@@ -424,10 +431,9 @@ check("needless_shm", needless_shm)
 #
 # </details>
 #
-# <details><summary>Does NCCL_CROSS_NIC decide whether two GPUs of one node talk through their NICs?</summary>
+# <details><summary>Why does my log say NET between two GPUs of one node?</summary>
 #
-# No. It lets a ring or tree enter and leave a node by different NICs, and the variable you want is `NCCL_NET_DISABLE_INTRA`.
-# (A [related question on GitHub](https://github.com/NVIDIA/nccl/issues/2193) asks what it does mean.)
+# Their NICs are the faster way, or P2P and SHM are both unavailable. `NCCL_NET_DISABLE_INTRA=1` rules out the first.
 #
 # </details>
 #

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import wraps
 from itertools import product
+from typing import Any
 
-from ncclmini.course.exercise import Exercise
+from ncclmini.course.exercise import Exercise, Judge, NotYet
 from ncclmini.course.judges import parts, same_as, value
 from ncclmini.planning import access, transport
 
@@ -39,6 +41,32 @@ def _shm_pairs(log: str, pattern: str = r"(\d+)\[\w+\] -> (\d+)\[\w+\] via SHM")
 
 def needless_shm(log: str, paths: Mapping[Pair, str]) -> list[Pair]:
     return sorted({pair for pair in _shm_pairs(log) if may_use_p2p(paths[pair], {})})
+
+
+def _naming_pairs(judge: Judge) -> Judge:
+    """Point to the pair that went wrong, which is hard to find in a long log."""
+
+    def judge_pairs(answer: Any) -> str:
+        @wraps(answer)
+        def explained(log: str, paths: Mapping[Pair, str]) -> Any:
+            try:
+                got = answer(log, paths)
+            except KeyError as error:
+                raise NotYet(
+                    f"paths has no key {error}. Its keys are pairs of ranks; the number in brackets is the device."
+                ) from None
+            expected = needless_shm(log, paths)
+            if isinstance(got, list) and all(isinstance(pair, tuple) and pair in expected for pair in got):
+                for pair in expected:
+                    if pair not in got:
+                        raise NotYet(
+                            f"{pair} is missing: it uses SHM, yet its path, {paths[pair]}, allows P2P."
+                        )
+            return got
+
+        return judge(explained if callable(answer) else answer)
+
+    return judge_pairs
 
 
 def _log_case(
@@ -104,7 +132,7 @@ EXERCISES = [
         ),
         hints=[
             "env.get(name, default) reads a variable that may be missing.",
-            "near_to_far.index(path) turns a type into a distance. Do the same for the level.",
+            "near_to_far.index(path) turns a type into its place in the list. Do the same for the level.",
         ],
         forbidden=[may_use_p2p, access],
     ),
@@ -170,7 +198,7 @@ EXERCISES = [
             ],
             slips={
                 lambda name, k, size, registered: fifo_bytes(name, k, size, False) * (not registered): (
-                    "A partial sum has no place in the output, registered or not."
+                    "A partial sum needs the FIFO: even the last chunk needs the receiver's own values added."
                 ),
                 lambda name, k, size, registered: fifo_bytes(name, k, size, False): (
                     "With registered buffers, finished data skips the FIFO."
@@ -190,23 +218,25 @@ EXERCISES = [
     Exercise(
         "needless_shm",
         "Find the needless detours",
-        same_as(
-            needless_shm,
-            _LOGS,
-            slips={
-                lambda log, paths: sorted(set(_shm_pairs(log))): "Beyond PXB, SHM is the normal choice.",
-                lambda log, paths: sorted(pair for pair in _shm_pairs(log) if may_use_p2p(paths[pair], {})): (
-                    "Every channel logs its own line. Name each pair once."
-                ),
-                lambda log, paths: sorted(pair for pair in paths if may_use_p2p(paths[pair], {})): (
-                    "A pair that already uses P2P is healthy."
-                ),
-            },
-            tried="healthy and unhealthy logs, several channels, and ranks that differ from their devices",
+        _naming_pairs(
+            same_as(
+                needless_shm,
+                _LOGS,
+                slips={
+                    lambda log, paths: sorted(set(_shm_pairs(log))): "Beyond PXB, SHM is the normal choice.",
+                    lambda log, paths: sorted(
+                        pair for pair in _shm_pairs(log) if may_use_p2p(paths[pair], {})
+                    ): ("Every channel logs its own line. Name each pair once."),
+                    lambda log, paths: sorted(pair for pair in paths if may_use_p2p(paths[pair], {})): (
+                        "A pair that already uses P2P is healthy."
+                    ),
+                },
+                tried="healthy and unhealthy logs, several channels, and ranks that differ from their devices",
+            )
         ),
         hints=[
-            "Keep the lines with 'via SHM'. The ranks are in the words on either side of '->'.",
-            "int(word.split('[')[0]) is the rank. Collect the pairs in a set, and sort it.",
+            "Collect in a set the pairs from connections(log) whose name starts with 'SHM'.",
+            "By default P2P reaches as far as PXB. Exercise 1 lists the types that are nearer.",
         ],
         forbidden=[needless_shm],
     ),

@@ -55,6 +55,9 @@ def _frame(title: str, stages: list[Stage], stops: list[str], done: int) -> Pict
         label = stop if stop in ("input", "output") else "FIFO"
         fill = rank_colour(0) if index == done else CARD
         canvas.rect(_COLUMNS[stop] - 40, _ROW - 20, 80, 40, fill=fill, stroke=MUTED, label=label)
+    if len(stops) == 2:  # registered buffers: the connection keeps its FIFO, for the signals alone
+        x = _COLUMNS["receiver"]
+        canvas.rect(x - 40, _ROW - 20, 80, 40, fill=FAINT, stroke=MUTED, dashed=True, label="idle FIFO")
     for number in range(1, done + 1):
         _draw_copy(canvas, _COLUMNS[stops[number - 1]], _COLUMNS[stops[number]], number, number == done)
 
@@ -76,6 +79,32 @@ def _draw_copy(canvas: Canvas, start: int, end: int, number: int, latest: bool) 
     canvas.line(left, top, right, top, stroke=colour, thickness=2)
     canvas.arrow(right, top, right, _ROW - 22, stroke=colour, thickness=2)
     canvas.circle((left + right) / 2, top, 12, fill=colour, label=str(number))
+
+
+def socket_routes() -> Picture:
+    """A sketch of SHM and P2P across two sockets, with the memory of each CPU."""
+    canvas = Canvas(740, 320)
+    for top, title, shared in (
+        (0, "SHM: device to memory, then memory to device", True),
+        (165, "P2P: device to device, forwarded by the CPUs", False),
+    ):
+        canvas.text(20, top + 22, title, size=15, bold=True)
+        for side, (gpu, cpu) in enumerate(((20, 220), (620, 420))):
+            label = f"GPU {side}" + (": FIFO" if side and not shared else "")
+            canvas.rect(gpu, top + 38, 100, 36, fill=tint(rank_colour(side), 0.15), stroke=RULE, label=label)
+            canvas.rect(cpu, top + 38, 100, 36, fill=CARD, stroke=MUTED, label=f"CPU {side}")
+            holds_fifo = shared and side == 1
+            canvas.rect(
+                cpu - 5, top + 108, 110, 36, stroke=RULE, label="Memory: FIFO" if holds_fifo else "Memory"
+            )
+            if holds_fifo:
+                canvas.arrow(cpu + 30, top + 76, cpu + 30, top + 106, thickness=2)
+                canvas.arrow(cpu + 70, top + 106, cpu + 70, top + 76, thickness=2)
+            else:
+                canvas.line(cpu + 50, top + 74, cpu + 50, top + 108, stroke=RULE)
+        for x in (120, 320, 520):
+            canvas.arrow(x + 2, top + 56, x + 98, top + 56, thickness=2)
+    return canvas.picture("Both routes cross both CPUs. SHM stops in CPU 1's memory; P2P goes on to GPU 1.")
 
 
 def rate_against_share(pcie: float, cpu_link: float, simulated: Mapping[str, float]) -> Picture:

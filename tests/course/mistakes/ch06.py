@@ -36,5 +36,7 @@ MISTAKES = {
     "needless_shm": [
         (lambda log, paths: sorted(paths) if "SHM" in log else [], "normal choice"),
         (lambda log, paths: sorted(pair for pair in paths if paths[pair] in ORDER[:4]), "healthy"),
+        (lambda log, paths: [], "its path, NVL"),
+        (lambda log, paths: [paths[4, 5]], "in brackets is the device"),
     ],
 }
