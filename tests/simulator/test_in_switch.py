@@ -14,6 +14,7 @@ import ncclmini as nm
 from ncclmini.datafiles import data_path
 from ncclmini.formats.chrome import save_chrome_trace
 from ncclmini.viz.timeline import _messages, timeline
+from tests import oracle
 
 SHARP = {"NCCL_COLLNET_ENABLE": 1, "NCCL_MAX_CTAS": 2}  # two channels keep the tests quick
 TIGHT = {**SHARP, "NCCL_BUFFSIZE": 4096}  # many loops, and FIFOs that fill up
@@ -214,7 +215,7 @@ def test_a_hang_names_real_ranks_and_the_switch(algo, nodes):
 
 @pytest.mark.parametrize("preset", ["dgx-h100", "dgx-b200"])
 def test_the_tuners_own_pick_of_a_switch_runs(preset):
-    inputs = random_inputs("all_reduce", 8, 1 << 22)
+    inputs = oracle.random_inputs("all_reduce", 8, 1 << 22)
     run = nm.run("all_reduce", inputs, nm.Cluster.preset(preset))
     assert run.plan.algorithm == "NVLS"
-    assert_outputs(run.outputs, expected("all_reduce", inputs))
+    oracle.assert_outputs(run.outputs, oracle.expected("all_reduce", inputs))

@@ -105,7 +105,9 @@ def test_c19_where_the_fifos_live(distance, level, gdr, proto):
     assert links[-1].name.endswith("gpu0" if gdr else "cpu0")
 
 
-@pytest.mark.parametrize(("nodes", "algbw", "busbw"), [(2, 100, 93.75), (4, 66.67, 64.58)])
+@pytest.mark.parametrize(
+    ("nodes", "algbw", "busbw"), [(2, 100, 93.75), (4, 66.67, 64.58), (16, 53.33, 52.92)]
+)
 def test_c21_all_to_all_is_bound_by_the_nics(nodes, algbw, busbw):
     """The NICs run at a thousandth of the case's rate, so the figures come out in MB/s."""
     ranks, block = 8 * nodes, 16 * 1024
