@@ -79,9 +79,11 @@ class Bench:
         if self.gpu.head != self.count:
             raise self.fault(f"the loop ended before head reached count. {self.stuck}")
         if self.most_under_way < min(self.count, SLOTS):
+            advice = "Start the next request without waiting for the last to finish."
+            if self.most_under_way == SLOTS - 1:
+                advice = f"Is your bound off by one? Messages head to head + {SLOTS - 1} all have a slot."
             raise self.fault(
-                f"no more than {self.most_under_way} of the {SLOTS} slots were ever under way at once. "
-                "Start the next request without waiting for the last to finish."
+                f"no more than {self.most_under_way} of the {SLOTS} slots were ever under way at once. {advice}"
             )
 
 

@@ -10,6 +10,7 @@ from ncclmini.viz.svg import Canvas, Picture, text_width
 _PLACES = (SENDER, SEND_PROXY, RECV_PROXY, RECEIVER)
 _LEFT, _RIGHT, _TOP, _ROW = 150, 680, 116, 34
 _MOST_MESSAGES = 8
+_SLICE_COLOURS = (INK, rank_colour(2))  # in turn, to tell apart two slices whose arrows interleave
 
 
 def sequence_diagram(
@@ -47,7 +48,9 @@ def draw_conversation(talk: Conversation, shown: int | None = None) -> Picture:
     steps = sorted({hop.step for hop in hops})
     labels = [_label(hop, steps) for hop in hops[:shown]]
     for row, (hop, label) in enumerate(zip(hops, labels, strict=False)):
-        _draw_hop(canvas, hop, label, xs[hop.stage.source], xs[hop.stage.target], _TOP + _ROW * row - 8)
+        colour = _SLICE_COLOURS[steps.index(hop.step) % len(_SLICE_COLOURS)]
+        source, target = xs[hop.stage.source], xs[hop.stage.target]
+        _draw_hop(canvas, hop, label, colour, source, target, _TOP + _ROW * row - 8)
     key = "Solid arrows copy data, and dashed ones are signals. Times are simulated and uncalibrated."
     canvas.text(16, canvas.height - 18, key, size=12, fill=MUTED)
     return canvas.picture(f"{title}. In order: {'; '.join(labels)}.")
@@ -59,22 +62,18 @@ def _label(hop: Hop, steps: list[int]) -> str:
     return f"{slice_number}{hop.stage.name}{size}"
 
 
-def _draw_hop(canvas: Canvas, hop: Hop, label: str, source: float, target: float, y: float) -> None:
+def _draw_hop(
+    canvas: Canvas, hop: Hop, label: str, colour: str, source: float, target: float, y: float
+) -> None:
     copy, width = hop.stage.copy, text_width(label, 12)
-    colour, thickness = (INK, 2.5) if copy else (MUTED, 1.5)
+    thickness = 2.5 if copy else 1.5
     canvas.text(16, y, format_time(hop.start_ps / PS_PER_US), size=12, fill=MUTED)
     if source == target:
-        side = 1 if source + 30 + width < 750 else -1
-        turn = source + 20 * side
-        canvas.path(
-            [(source, y - 9), (turn, y - 9), (turn, y + 5)],
-            stroke=colour,
-            thickness=thickness,
-            dashed=not copy,
-        )
-        canvas.arrow(turn, y + 5, source + side, y + 5, stroke=colour, thickness=thickness)
-        canvas.text(turn + 8 * side, y - 2, label, size=12, anchor="start" if side > 0 else "end", halo=True)
-        return
-    canvas.arrow(source, y + 4, target, y + 4, stroke=colour, thickness=thickness, dashed=not copy)
+        turn = source + 20
+        loop = [(source, y - 1), (turn, y - 1), (turn, y + 9)]
+        canvas.path(loop, stroke=colour, thickness=thickness, dashed=not copy)
+        canvas.arrow(turn, y + 9, source + 1, y + 9, stroke=colour, thickness=thickness)
+    else:
+        canvas.arrow(source, y + 4, target, y + 4, stroke=colour, thickness=thickness, dashed=not copy)
     middle = min(max((source + target) / 2, 90 + width / 2), 750 - width / 2)
-    canvas.text(middle, y - 8, label, size=12, anchor="middle", halo=True)
+    canvas.text(middle, y - 10, label, size=12, anchor="middle", halo=True)

@@ -78,3 +78,21 @@ def test_half_empty_slots_are_free_but_too_many_channels_lose_time():
     assert [run.trace.transfers[0].payload_size for run in runs] == [MiB, MiB // 2, MiB // 32]
     assert runs[1].time_us < 1.01 * runs[0].time_us
     assert runs[2].time_us > 1.2 * runs[0].time_us
+
+
+def test_more_channels_gain_across_slow_spines():
+    inputs = np.ones((2, MiB), np.float32)
+    fabric = nm.Fabric(nodes_per_leaf=1, spines=4, seed=0)
+    one, many = (
+        nm.run("all_reduce", inputs, pair(), fabric=fabric, **ONE_RING | {"channels": count})
+        for count in (1, 16)
+    )
+    assert many.time_us < one.time_us / 1.5
+
+
+@pytest.mark.parametrize("env", [{"NCCL_IB_DISABLE": 1}, {"NCCL_NET_GDR_LEVEL": "LOC"}])
+def test_the_receiver_reads_after_the_new_tail(env):
+    hops = send(MiB // 2, env).trace.hops
+    (tail,) = [hop for hop in hops if hop.stage.name == "new tail"]
+    (read,) = [hop for hop in hops if hop.stage.name.startswith("receiver reads")]
+    assert read.start_ps >= tail.end_ps

@@ -26,6 +26,7 @@ from ncclmini.units import PS_PER_US, MiB, format_size
 from ncclmini.viz.axis import Axis
 from ncclmini.viz.chart import Bar, bar_chart
 from ncclmini.viz.explorer import Slider, explore
+from ncclmini.viz.illustrations.nic_roads import nic_roads
 from ncclmini.viz.sequence import sequence_diagram, sequence_frames
 from ncclmini.viz.source import show_source
 from ncclmini.viz.stepper import Stepper
@@ -41,8 +42,9 @@ from ncclmini.viz.table import Table
 # kernel → send FIFO → sender's proxy → network → receiver's proxy → receive FIFO → kernel
 #
 # We shall watch two nodes with one GPU each. Our
-# `send` broadcasts from rank 0 to rank 1 under the Simple protocol, whose slots hold 512 KiB, so that 1 MiB makes two
-# messages, or **slices**. First we forbid InfiniBand, and NCCL falls back on **sockets**: ordinary TCP, through the operating system.
+# `deliver` broadcasts from rank 0 to rank 1 under the Simple protocol, whose slots hold 512 KiB, so that 1 MiB makes two
+# messages, or **slices**. First we forbid InfiniBand, and NCCL falls back on **sockets**: ordinary TCP, through the operating system's `send()` and `recv()`
+# (nothing to do with a CPU's socket).
 #
 # > **Predict.** Does the sender's proxy ask the receiver's whether it has room before it sends?
 
@@ -51,18 +53,17 @@ h100 = nm.Cluster.preset("dgx-h100", nodes=2, gpus_per_node=1)
 ONE_RING = {"algo": "Ring", "proto": "Simple", "channels": 1}
 
 
-def send(size, env=None, fabric=None):
+def deliver(size, env=None, fabric=None):
     inputs = np.ones((2, size // 4), np.float32)
     return nm.run("broadcast", inputs, h100, env=env, fabric=fabric, **ONE_RING)
 
 
-sequence_diagram(send(MiB, {"NCCL_IB_DISABLE": 1}).trace, 0, 1)
+sequence_diagram(deliver(MiB, {"NCCL_IB_DISABLE": 1}).trace, 0, 1)
 
 # %% [markdown]
-# Time runs down the page, and no arrow goes back from one node to the other. The proxy writes a four-byte length and
-# then the data. If the receiver is not ready, the bytes wait in its operating system's buffers, and when those are
-# full TCP itself holds the sender up. The price of this convenience is that a CPU copies every byte, at both ends.
-# (Our simulator charges for the last read before "new tail". A real kernel reads after it.)
+# Time runs down the page, and no arrow goes back between the nodes. Each `send()` stands for a four-byte length
+# and then the data. If the receiver is not ready, the bytes wait in its operating system's buffers, and when those are
+# full TCP itself holds the sender up. The price is that a CPU copies every byte, at both ends.
 #
 # > **Paper and NCCL.** The paper says that both network transports use a *rendezvous*, in which the two ends agree that a
 # > buffer is ready before data moves. NCCL's socket sender waits for no reply (`src/transport/net_socket.cc`).
@@ -72,8 +73,8 @@ sequence_diagram(send(MiB, {"NCCL_IB_DISABLE": 1}).trace, 0, 1)
 # With **RDMA**, remote direct memory access, one NIC reads the bytes and the other writes them, and no CPU touches
 # them. NCCL calls this transport **IB**, whether it runs on InfiniBand or on Ethernet (RoCE). It needs three new ideas.
 #
-# - **Memory registration.** A program tells its NIC in advance which memory may be used. The pages are *pinned*, so that
-#   the operating system cannot move them, and the program gets a **key** that a remote writer must quote. Registering is
+# - **Memory registration.** A program tells its NIC in advance which memory may be used (chapter 06's registration told
+#   NCCL). That memory is *pinned*, so that the operating system cannot move it, and the program gets a **key** that a remote writer must quote. Registering is
 #   slow, so NCCL registers its FIFOs once, when it connects.
 # - A **queue pair (QP)** is one end of an RDMA connection: a queue of requests to send and a queue of requests to receive.
 #   The proxy **posts** a request, such as `RDMA_WRITE`, and the NIC carries it out later.
@@ -84,41 +85,46 @@ sequence_diagram(send(MiB, {"NCCL_IB_DISABLE": 1}).trace, 0, 1)
 # > first? Which node sends the first message across the network?
 
 # %%
-Stepper(sequence_frames(send(MiB).trace, 0, 1))
+PLAIN_RDMA = {"NCCL_NET_GDR_LEVEL": "LOC"}  # keeps both FIFOs in host memory
+Stepper(sequence_frames(deliver(MiB, PLAIN_RDMA).trace, 0, 1))
 
 # %% [markdown]
-# The *receiver* speaks first. For each free slot its proxy writes a 64-byte **clear-to-send (CTS)** into the sender's host
-# memory, giving an address, a size and a key. Until that has come, the sender's proxy may not send. The receiver offers
+# Step to the end. The first arrows across the network, "clear to send",
+# come from the *receiver*. For each free slot its proxy writes a 64-byte **clear-to-send (CTS)** into the sender's host
+# memory, giving an address, a size and a key. Until then, the sender must wait. The receiver offers
 # its slots ahead of need, up to eight at once, so the permission is usually there before the data is.
 #
-# Why does an empty write follow the data? With **adaptive routing**, switches steer each packet round congestion, and
+# Now find "empty RDMA_WRITE_WITH_IMM". Why does it follow the data? With **adaptive routing**, switches steer each packet round congestion, and
 # packets may arrive out of order. NCCL lets the bulk travel that way, and ends with a write of no bytes whose completion
 # vouches for everything before it.
 #
 # > **A common belief.** "Every IB transfer ends with an empty write." Only with adaptive routing (assumed on InfiniBand,
-# > but not on RoCE), and only above 8 KiB. Otherwise a lone message rides in the `RDMA_WRITE_WITH_IMM` itself (`src/transport/net_ib.cc`).
+# > but not on RoCE), and only above 8 KiB. Otherwise the data rides in the `RDMA_WRITE_WITH_IMM` itself (`src/transport/net_ib.cc`).
 #
 # ## Counting copies
 #
-# Plain RDMA works on host memory. With **GPUDirect RDMA (GDR)** the proxy registers *GPU* memory with the NIC
-# (through a driver module, or Linux's DMA-BUF), and the FIFOs can move into the GPUs.
+# Plain RDMA works on host memory. With **GPUDirect RDMA (GDR)** the proxy registers *GPU* memory with the NIC,
+# and the FIFOs can move into the GPUs. `NCCL_NET_GDR_LEVEL` says how far apart GPU and NIC may be for this. Our `LOC`,
+# "the same device", means never.
 #
 # > **Predict.** How many times is a byte copied on its way from one kernel to the other, with sockets, with plain RDMA
 # > and with GDR? Count the kernels' own write and read.
 
 # %%
-ways = {"Socket": {"NCCL_IB_DISABLE": 1}, "IB without GDR": {"NCCL_NET_GDR_LEVEL": "LOC"}, "IB with GDR": {}}
+ways = {"Socket": {"NCCL_IB_DISABLE": 1}, "IB without GDR": PLAIN_RDMA, "IB with GDR": {}}
 for way, env in ways.items():
-    run = send(8 * MiB, env)
+    run = deliver(8 * MiB, env)
     print(f"{way}: logged as {next(iter(run.trace.transports.values()))}")
     print(f"  8 MiB in {run.time_us:,.0f} µs (simulated, uncalibrated)")
     for number, stage in enumerate(run.trace.copies_per_stage(), 1):
         print(f"  {number}. {stage}")
+nic_roads()
 
 # %% [markdown]
 # RDMA removes the CPUs' two copies. GDR removes no further copy, but it moves the first and the last into the GPU's
-# own memory, so that the bytes cross PCIe once in each node, where they crossed it twice. Trust the order of these times more
-# than their ratios: the speed of a socket's copy is an assumed constant. In a real log, the word to look for is `GDRDMA`.
+# own memory, so that the bytes cross PCIe once in each node, where they crossed it twice. Trust only the order of these times:
+# a socket's copying speed is assumed. In a real log, the word to look for is `GDRDMA`;
+# the digit before it only numbers the NIC that was chosen.
 #
 # Without GDR it is still the kernel, not the proxy, that copies between GPU and host.
 #
@@ -129,7 +135,7 @@ for way, env in ways.items():
 #
 # Answer `"host"` or `"gpu"` for each FIFO. Under chapter 05's LL protocol there is no fence, so
 # whoever takes a slot out of a FIFO must first read the flags among its data. A CPU can poll cheaply only in host memory.
-# If you are stuck, try `hint("fifo_homes")`.
+# Then count how often a byte crosses PCIe under LL with GDR, in both nodes together. If you are stuck, try `hint("fifo_homes")`.
 
 # %%
 homes = {}
@@ -138,6 +144,7 @@ homes["IB without GDR, Simple, receive"] = "host"  ### SOLUTION
 homes["IB with GDR, Simple, send"] = "gpu"  ### SOLUTION
 homes["IB with GDR, LL, send"] = "host"  ### SOLUTION
 homes["IB with GDR, LL, receive"] = "gpu"  ### SOLUTION
+homes["IB with GDR, LL, PCIe crossings"] = 3  ### SOLUTION
 check("fifo_homes", homes)
 
 # %% [markdown]
@@ -150,13 +157,13 @@ check("fifo_homes", homes)
 # ## The proxy loop
 #
 # One proxy thread serves all of a GPU's connections, so it must never wait for any one of them. It **polls**: it visits
-# each in turn, does whatever can be done at once, and moves on. All it remembers of a connection is a few counters that chase one
-# another. At the sending end, `transmitted` counts the messages that the network has accepted, and `done` those that it has finished with.
+# each in turn, does whatever can be done at once, and moves on. It remembers just a few counters
+# for each. At the sending end, `transmitted` counts the messages that the network has accepted, and `done` those that it has finished with.
 #
 # ### Exercise 2: The sender's proxy
 #
-# Send messages 0 to `count - 1`, in order. Each takes one slot. Write one pass of the loop; the `yield` stands for the
-# visit to the other connections, and nothing changes except during it.
+# Send messages 0 to `count - 1`, in order. Each takes one slot. Write one pass of the loop. Things change only during the
+# `yield`, the visit to other connections.
 #
 # | You have | Meaning |
 # |:--|:--|
@@ -165,8 +172,8 @@ check("fifo_homes", homes)
 # | `net.isend(n)` | Try to start sending message n. `False` means that it has no CTS yet. |
 # | `net.test(n)` | Has the accepted message n finished? Messages may finish in any order. |
 #
-# Never send an unfilled slot or free one that the NIC may still be reading, and leave head at `count`. Budget: on a slow network, all eight slots must be
-# under way at once. About five lines.
+# There are three rules. Send only filled slots. Do not move head past a message that the NIC may still be reading.
+# Finish with head equal to `count`. Budget: on a slow network, all eight slots must be under way at once. About five lines.
 
 
 # %%
@@ -209,8 +216,9 @@ for name, run in {"With the flush": flushed, "Without it": hasty}.items():
         print(f"  rank {rank} has {output.tolist()}")
 
 # %% [markdown]
-# It is faster, it reports no error, and **the answer is wrong**. The ranks do not even agree. Each read its slot before the
-# message was in it, and took what it found there, here zeros, for its neighbour's data. Look at the order of events for the first message.
+# It is faster, it reports no error, and **the answer is wrong**. The ranks do not even agree. So small a buffer is a single
+# chunk, which rank 0 sums and rank 1 only copies. Each read its slot before the message was in it, and found zeros: rank 0 added them
+# to its own numbers, and rank 1 took them for the finished sum. Here is the first message.
 
 # %%
 events = {
@@ -231,7 +239,7 @@ Table(["Event at rank 0", "With the flush (µs)", "Without (µs)"], rows, "Simul
 
 # %% [markdown]
 # A completion means that the NIC has *issued* its writes on PCIe, and nobody acknowledges a PCIe write. The data goes to
-# the GPU, while the news goes by way of the CPU. They take different roads, and the news can win. It is chapter 05's
+# the GPU, while the news goes by way of the CPU. These are the two roads in the sketch of GDR above, and the news can win. It is chapter 05's
 # race again.
 #
 # The cure is a rule of PCIe: a read may not overtake earlier writes on the same road. So the proxy posts an `RDMA_READ` on a
@@ -241,13 +249,13 @@ Table(["Event at rank 0", "With the flush (µs)", "Without (µs)"], rows, "Simul
 # come only now and then, and the **stale** slot would hold an earlier message: numbers that look just like gradients.
 #
 # > **Paper and NCCL.** The paper gives the flush to the sender. In NCCL the *receiver* flushes, and only for Simple with GDR, since LL
-# > and LL128 carry their own flags. From the H100 on it is skipped by default, except on some machines whose CPU and GPU are
-# > joined by a C2C link (`ncclTopoNeedFlush`, `src/graph/paths.cc`). That is why our first pictures had none.
+# > and LL128 carry their own flags. NCCL treats the race as a hazard of the A100 and older GPUs. From the H100 on it trusts the hardware to keep
+# > the order, and skips the flush on all but a few systems (`ncclTopoNeedFlush`, `src/graph/paths.cc`). The paper does not say what changed.
 #
 # ### Exercise 3: The receiver's proxy
 #
 # Now the kernel owns head and you own tail. Use NCCL's counters: `posted` for slots offered, `received` for completions
-# seen, and `transmitted` for messages handed on to the kernel.
+# seen, and `transmitted`, which at this end means handed on to the *kernel*, not to the network.
 #
 # | You have | Meaning |
 # |:--|:--|
@@ -282,21 +290,21 @@ def recv_proxy(gpu, net, count):
 check("recv_proxy", recv_proxy)
 
 # %% [markdown]
-# Put your two loops together and you have flow control from end to end. A slow receiving kernel holds back head, which holds back
+# Together, your loops give flow control from end to end. A slow receiving kernel holds back head, which holds back
 # the CTS, which makes `isend` refuse, which fills the send FIFO, which stops the sending kernel. Our simulator's proxies follow
-# the same rules, but are called when something happens instead of polling.
+# the same rules, without polling.
 
 # %%
 show_source(Proxies)
 
 # %% [markdown]
-# **That is the end of the core.** Go on to the [recap](#Recap), or stay for what happens between the NICs.
+# **That is the end of the core.** Go to the [recap](#Recap), or read on.
 #
 # ## Optional: many roads, one flow
 #
 # In a large network each NIC plugs into a **leaf** switch, and every leaf is joined to several **spine** switches, so
 # there are several equally short paths between two leaves. Ethernet usually chooses among them by **ECMP**, equal-cost multi-path
-# routing: the switch hashes a packet's addresses and ports, and the hash picks the spine. All the packets of one QP hash alike, which
+# routing: the switch hashes a packet's addresses and UDP port numbers, and the hash picks the spine. All the packets of one QP hash alike, which
 # keeps them in order.
 #
 # `NCCL_IB_QPS_PER_CONNECTION` gives a connection several QPs. Messages take them in turn, or, with
@@ -309,8 +317,9 @@ show_source(Proxies)
 # %%
 def spine_loads(qps, seed):
     env = {"NCCL_IB_QPS_PER_CONNECTION": qps, "NCCL_IB_SPLIT_DATA_ON_QPS": 1, "NCCL_IB_ADAPTIVE_ROUTING": 0}
-    run = send(4 * MiB, env, nm.Fabric(nodes_per_leaf=1, spines=4, seed=seed))
+    run = deliver(4 * MiB, env, nm.Fabric(nodes_per_leaf=1, spines=4, seed=seed))
     carried = run.trace.bytes_per_link()
+    # A rail is the network that joins the NICs of one number, here each node's NIC 0.
     return [carried.get(f"leaf 0 of rail 0 → spine {n}", 0) / (4 * MiB) for n in range(4)], run.time_us
 
 
@@ -327,13 +336,13 @@ def draw_spines(qps, seed):
 explore(draw_spines, qps=Slider([1, 2, 4, 8, 16, 32], label="QPs"), seed=Slider(range(8), label="Hash seed"))
 
 # %% [markdown]
-# Try several seeds: each is another run of the same job, with other port numbers. The flow finishes when its busiest spine does, and the
+# Try several seeds: each reruns the job with other port numbers. The flow finishes when its busiest spine does, and the
 # hash deals QPs to spines like dice, not like cards.
 #
 # ### Exercise 4: The luck of the hash
 #
 # Each of `qps` QPs carries an equal part of the bytes, and picks one of `spines` spines independently and at random. Return the
-# exact average of the busiest spine's share, from 0 to 1. The numbers are small enough to list every outcome with `product`. About three lines.
+# exact average of the busiest spine's share, from 0 to 1. List every outcome with `product`. About three lines.
 
 
 # %%
@@ -348,49 +357,34 @@ def busiest_share(qps, spines):
 check("busiest_spine", busiest_share)
 
 # %% [markdown]
-# Compare your `busiest_share(4, 4)` with the simulator's average over twenty seeds, a rough sample.
+# Compare your `busiest_share(4, 4)` with the simulator's average over twenty seeds. Expect a gap of up to about two standard errors (±).
 
 # %%
 rows = []
 for qps in (1, 2, 4, 8, 32):
     loads, times = zip(*(spine_loads(qps, seed) for seed in range(20)), strict=True)
-    rows.append([qps, f"{np.max(loads, axis=1).mean():.2f}", f"{np.mean(times):.0f}", f"{max(times):.0f}"])
+    busiest = np.max(loads, axis=1)
+    share = f"{busiest.mean():.2f} ± {busiest.std(ddof=1) / np.sqrt(len(busiest)):.2f}"
+    rows.append([qps, share, f"{np.mean(times):.0f}", f"{max(times):.0f}"])
 Table(["QPs", "Busiest spine's share", "Mean time (µs)", "Worst (µs)"], rows, "Simulated, uncalibrated")
 
 # %% [markdown]
-# Four QPs buy about a factor of two, and it takes many more to approach four. Since a collective waits for its slowest connection,
-# the last column matters most.
+# On average four QPs buy about a factor of two, but with the worst seed only about 1.3.
+# A collective waits for its slowest connection, so a large job feels the worst case.
 #
 # ## Optional: a small message in a long queue
 #
-# A QP carries out its requests in order. In a two-rank AllReduce, data flows both ways, so each node sends both data and
-# CTS messages to the other. It would be thrifty to put them in one queue. NCCL does not, but our simulator can.
+# A QP carries out its requests in order. When data flows both ways between nodes A and B, each sends both data and CTS messages.
+# In one queue, a 64-byte CTS could stand behind megabytes of data, while the other node, its earlier permissions used up, sat idle.
+# This is **head-of-line blocking**. NCCL's two connections have four send queues, so a CTS never queues behind data:
 #
-# > **Predict.** A CTS has 64 bytes. How much longer will it take in the data's queue? And the whole AllReduce?
-
-
-# %%
-async def reduce_8_mib(comm):
-    gradients = np.ones(8 * MiB // 4, np.float32)
-    comm.all_reduce(gradients, gradients)
-    await comm.synchronize()
-
-
-rows = []
-for name, shared in {"Its own queue (NCCL)": False, "The data's queue": True}.items():
-    simulation = nm.Simulation(a100, faults=nm.Faults(shared_qp=shared), connected=True, **ONE_RING)
-    simulation.launch(reduce_8_mib)
-    waits = [hop.end_ps - hop.asked_ps for hop in simulation.trace.hops if hop.stage.name == "clear to send"]
-    rows.append([name, f"{max(waits) / PS_PER_US:.1f}", f"{simulation.trace.time_us:.0f}"])
-Table(["A CTS goes in", "Slowest CTS (µs)", "AllReduce (µs)"], rows, "Simulated, uncalibrated")
-
-# %% [markdown]
-# The slowest CTS takes many times as long, because it stands behind a large message. This is **head-of-line blocking**.
-# Yet this AllReduce loses nothing by it: slots are offered ahead of need, and the sender still had other work. A late CTS
-# costs time only when the sender has used up all the earlier ones.
+# | Connection | A's send queue holds | B's send queue holds |
+# |:--|:--|:--|
+# | A to B | data | CTS |
+# | B to A | CTS | data |
 #
 # > **Paper and NCCL.** The paper describes a forward QP for data and a reverse QP for CTS. In NCCL these are the two ends
-# > of *one* connection: the CTS goes backwards on it, from the receiver's send queue, which carries no data. Data in the opposite
+# > of *one* connection, a row of this table: the CTS goes backwards on it, from the receiver's send queue, which carries no data. Data in the opposite
 # > direction has a connection of its own (`src/transport/net_ib.cc`).
 #
 # ## Optional: how many channels?
@@ -402,30 +396,38 @@ Table(["A CTS goes in", "Slowest CTS (µs)", "AllReduce (µs)"], rows, "Simulate
 # > `NCCL_IB_QPS_PER_CONNECTION`. That variable defaults to 1. The 2 belongs to `NCCL_NCHANNELS_PER_NET_PEER` and applies only to send and
 # > receive. The message is divided between two ordinary channels before the kernel starts (`src/graph/paths.cc`, `src/enqueue.cc`).
 #
-# Collectives may use many more. In a ring AllReduce each message has two slots to itself, 1 MiB in all, however little it holds.
+# Collectives may use many more. Our Broadcast gave each message one slot. Ring AllReduce gives it two, 1 MiB in all, however little it holds,
+# so that full messages need half as many signals. On one channel, 4 MiB over 2 ranks makes chunks of 2 MiB, and a chunk goes as
+# 2 messages, which just fill 4 slots.
 #
-# > **Predict.** On one channel, a 4 MiB AllReduce just fills its slots. On two they are half empty. Is that slower? What about 32?
+# > **Predict.** On two channels the slots are half empty. Is that slower? What about 32? And across our four slow spines?
 
 # %%
 gradients = np.ones((2, 4 * MiB // 4), np.float32)
+fabrics = [nm.Fabric(nodes_per_leaf=1, spines=4, seed=seed) for seed in range(5)]
 rows = []
 for count in (1, 2, 4, 8, 16, 32):
-    run = nm.run("all_reduce", gradients, h100, algo="Ring", proto="Simple", channels=count)
+    ring = ONE_RING | {"channels": count}
+    run = nm.run("all_reduce", gradients, h100, **ring)
+    spined = np.mean([nm.run("all_reduce", gradients, h100, fabric=f, **ring).time_us for f in fabrics])
     sizes = [transfer.payload_size for transfer in run.trace.transfers if transfer.sender == 0]
-    rows.append([count, len(sizes), format_size(max(sizes)), f"{max(sizes) / MiB:.0%}", f"{run.time_us:.0f}"])
-Table(["Channels", "Messages", "Each", "Slots filled", "Time (µs)"], rows, "Rank 0 (simulated, uncalibrated)")
+    filled = f"{max(sizes) / MiB:.0%}"
+    rows.append([count, len(sizes), format_size(max(sizes)), filled, f"{run.time_us:.0f}", f"{spined:.0f}"])
+columns = ["Channels", "Messages", "Each", "Slots filled", "Time (µs)", "Over spines, mean (µs)"]
+Table(columns, rows, "Rank 0 (simulated, uncalibrated)")
 
 # %% [markdown]
 # Empty space is free, because only the bytes in use are sent. What costs is the *number* of messages. The proxy spends
 # a fixed time posting each, which we assume to be 1 µs. While a message keeps the NIC busy for longer than that, the next is posted
-# in its shadow. Once messages are smaller, the NIC waits for the CPU, and more channels lose time.
+# in its shadow. Once messages are smaller, the NIC waits for the CPU, and more channels lose time. They gain when one
+# channel cannot keep the NIC busy, as in the last column, where each brings another throw of the hash.
 #
 # > **A common belief.** "The network FIFO is 512 KiB." That is one *slot* of a 4 MiB FIFO
 # > (`src/init.cc`, `src/transport/net.cc`).
 #
 # ### Exercise 5: How many channels can a proxy feed?
 #
-# A ring AllReduce divides `size` bytes equally among its channels, cuts each part into `k` chunks, and sends a chunk as two messages.
+# A ring AllReduce on `k` ranks divides `size` bytes equally among its channels, cuts each part into `k` chunks, and sends a chunk as two messages, as above.
 # One proxy takes `post_us` µs over each message, and one NIC sends `bandwidth` GB/s. Return the most channels, as a whole
 # number, for which a message takes at least as long to send as to post, or 1 if there is no such number. Two lines. Does it explain the table, where the path to the NIC carries about 48 GB/s?
 
@@ -441,15 +443,21 @@ def most_channels(size, k, post_us, bandwidth):
 check("proxy_channel_limit", most_channels)
 
 # %% [markdown]
+# <details><summary>After you have tried: does it explain the table?</summary>
+#
+# Yes. `most_channels(4 * MiB, 2, 1, 48)` is 21, and the time without spines is flat up to 16 channels and worse at 32.
+#
+# </details>
+#
 # ## Optional: a network that must not drop
 #
 # A CTS promises room in the receiver's FIFO. It promises nothing about the switches on the way. When several senders aim at one
-# port, its queue fills, and an ordinary Ethernet switch drops packets. RDMA takes that badly: many NICs recover by resending
+# switch output, its queue fills, and an ordinary Ethernet switch drops packets. RDMA takes that badly: many NICs recover by resending
 # everything from the lost packet on. InfiniBand avoids the problem on every link, where nothing is sent until the far end has granted
 # buffer space. RoCE usually relies on two additions that make Ethernet **lossless**. We simulate neither.
 #
 # **PFC**, priority flow control, is the emergency brake. A switch whose queue is nearly full tells the device before it to pause
-# one class of traffic. Nothing is dropped, but *every* flow of that class on the link stops, including those bound for idle ports. That is
+# one class of traffic. Nothing is dropped, but *every* flow of that class on the link stops, including those bound for idle outputs. That is
 # head-of-line blocking again, and the pauses can spread backwards from switch to switch.
 #
 # **ECN**, explicit congestion notification, is the warning that should come first. The switch marks packets as its queue
@@ -465,7 +473,7 @@ check("proxy_channel_limit", most_channels)
 # | The sender waits for | TCP's buffers | a CTS | a CTS |
 # | The receiver advances tail after | reading the socket | a completion | a completion and, where needed, a flush |
 #
-# - A network connection has two FIFOs, and two proxies whose counters chase one another.
+# - A network connection has two FIFOs and two proxies.
 # - A completion does not prove that the data is in GPU memory. A read that follows the writes does.
 # - More QPs spread a flow over more paths, by luck. More channels do too, but make the messages smaller.
 #
@@ -490,4 +498,3 @@ check("proxy_channel_limit", most_channels)
 # - [Chapter 08](08_primitives.ipynb) returns to the kernel, and to what it does with each slot. [Chapter 11](11_help_from_the_switch.ipynb) lets the switches join in.
 # - Section IV-B of [the paper](https://arxiv.org/abs/2507.04786).
 # - `sendProxyProgress` and `recvProxyProgress` in `net.cc`, in [NCCL's `src/transport`](https://github.com/NVIDIA/nccl/tree/master/src/transport).
-#   You will recognise your counters.

@@ -38,6 +38,13 @@ EXERCISES = [
                 "IB with GDR, LL, receive": value(
                     "gpu", wrong={"host": "At this end it is the kernel that watches the flags."}
                 ),
+                "IB with GDR, LL, PCIe crossings": value(
+                    3,
+                    wrong={
+                        2: "A FIFO in host memory is written over PCIe, and read over it again.",
+                        4: "Only one of the two FIFOs is in host memory.",
+                    },
+                ),
             },
             why="A FIFO is in host memory if the NIC cannot reach the GPU, or if the CPU must read it.",
         ),
@@ -94,6 +101,7 @@ EXERCISES = [
                 lambda size, k, post, rate: most_channels(2 * size, k, post, rate): "A chunk goes as two messages.",
                 lambda size, k, post, rate: most_channels(size, k, post, rate / 1000): "1 GB/s is 1,000 bytes per µs.",
                 lambda size, k, post, rate: int(size / (2000 * k * post * rate)): "There is always one channel.",
+                lambda size, k, post, rate: max(1, round(size / (2000 * k * post * rate))): "Round down.",
             },
             tried="several sizes, rank counts and NICs",
         ),

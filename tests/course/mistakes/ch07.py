@@ -6,6 +6,7 @@ HOMES = {
     "IB with GDR, Simple, send": "gpu",
     "IB with GDR, LL, send": "host",
     "IB with GDR, LL, receive": "gpu",
+    "IB with GDR, LL, PCIe crossings": 3,
 }
 
 
@@ -31,7 +32,7 @@ def receiver(slip):
     def proxy(gpu, net, count):
         posted = received = transmitted = 0
         while gpu.head < count:
-            free = (gpu.tail if slip == "follows tail" else gpu.head) + 8
+            free = (gpu.tail if slip == "follows tail" else gpu.head) + (7 if slip == "seven" else 8)
             if posted < (free if slip == "ignores count" else min(count, free)):
                 net.irecv(posted)
                 posted += 1
@@ -49,6 +50,7 @@ MISTAKES = {
     "fifo_homes": [
         (HOMES | {"IB with GDR, LL, send": "gpu"}, "check the flags"),
         (HOMES | {"IB with GDR, LL, receive": "host"}, "kernel that watches"),
+        (HOMES | {"IB with GDR, LL, PCIe crossings": 2}, "over it again"),
     ],
     "send_proxy": [
         (sender("ignores tail"), "has not filled"),
@@ -60,6 +62,7 @@ MISTAKES = {
     ],
     "recv_proxy": [
         (receiver("follows tail"), "still unread"),
+        (receiver("seven"), "off by one"),
         (receiver("ignores count"), "never come"),
         (receiver("flushes early"), "proves nothing"),
         (receiver("does not wait"), "stale data"),
@@ -71,5 +74,6 @@ MISTAKES = {
     "proxy_channel_limit": [
         (lambda size, k, post, rate: max(1, int(size / (1000 * k * post * rate))), "two messages"),
         (lambda size, k, post, rate: int(size / (2000 * k * post * rate)), "always one"),
+        (lambda size, k, post, rate: max(1, round(size / (2000 * k * post * rate))), "Round down"),
     ],
 }
