@@ -43,6 +43,14 @@ def test_only_a_network_that_adds_keeps_a_node_at_n_bytes(algo, on_four):
         assert max(sent) == pytest.approx(expected, rel=0.01)
 
 
+@pytest.mark.parametrize("nodes", [2, 4])
+def test_plain_tree_sends_n_only_on_two_nodes(nodes):
+    cluster, inputs = nm.Cluster.preset("dgx-h100", nodes=nodes), np.ones((8 * nodes, 262_144), np.float32)
+    run = nm.run("all_reduce", inputs, cluster, algo="Tree", proto="Simple")
+    sent = [sum(carried(run, f"node {node} nic{nic} out") for nic in range(8)) for node in range(nodes)]
+    assert max(sent) == pytest.approx({2: 1, 4: 2}[nodes], rel=0.01)
+
+
 def test_nccl_gives_up_nvls_tree_on_four_nodes():
     clusters = [nm.Cluster.preset("dgx-h100", nodes=nodes) for nodes in (1, 2, 4)]
     assert [nm.plan("all_reduce", "1 GiB", c).algorithm for c in clusters] == ["NVLS", "NVLSTree", "Ring"]

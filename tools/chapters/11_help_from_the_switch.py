@@ -2,15 +2,15 @@
 # # 11 · Help from the switch
 #
 # You have been asked to sign off a new server with eight H100s. Its links carry 450 GB/s each way, and the AllReduce
-# benchmark reports 480. In chapter 02 we blamed the switch and moved on. Now a colleague tries the same trick on just two of the
-# GPUs, and finds that it makes them much *slower*. One short formula accounts for both results, and you are about to derive it.
+# benchmark reports 480. In chapter 02 we blamed the switch and moved on. Now a colleague makes the switch help just two of the
+# GPUs, and finds that they get much *slower*. One formula and one measured number account for both results.
 #
 # By the end you can
 #
 # - count the bytes on every link when a switch does the adding, and turn a busbw back into a wire's speed;
 # - tell NVLS, NVLS Tree, CollNet Direct and CollNet Chain apart, and say what hardware each needs;
-# - write an AllGather that sends only log₂ k messages, as PAT does;
-# - predict an all-to-all's bandwidth, and trace a message through PXN.
+# - (optional) write an AllGather that sends far fewer messages than a ring, as PAT does;
+# - (optional) predict an all-to-all's bandwidth, and trace a message through PXN.
 #
 # The **core** takes about 60 minutes, and the two optional parts about 20 each. Builds on chapters [02](02_collectives.ipynb), [09](09_ring_algorithms.ipynb) and [10](10_pipelined.ipynb). Follows section V-A of Hu et al., *Demystifying NCCL* (arXiv 2507.04786).
 
@@ -22,9 +22,13 @@ from ncclmini.algorithms import pat
 from ncclmini.analysis.formulas import algbw, busbw
 from ncclmini.analysis.measurements import sweep
 from ncclmini.course import check, hint
+from ncclmini.course.own_run import draw_run
 from ncclmini.units import MiB
 from ncclmini.viz.explorer import Slider, explore
+from ncclmini.viz.fold import Fold
+from ncclmini.viz.illustrations.switch_routes import four_ways_to_add, pxn_routes
 from ncclmini.viz.illustrations.switch_sums import all_to_all_against_nodes, busbw_against_gpus, nvls_frames
+from ncclmini.viz.ring import ring_frames
 from ncclmini.viz.source import show_source
 from ncclmini.viz.stepper import Stepper
 from ncclmini.viz.table import Table
@@ -33,9 +37,9 @@ from ncclmini.viz.table import Table
 # ## A switch that can add
 #
 # In a ring AllReduce of N bytes on k GPUs, each GPU sends 2(k-1)N/k bytes: almost N to make the sums, and almost N again to
-# share them. No cleverer schedule sends less in total, as long as only GPUs can add and copy.
+# share them. While only GPUs can add and copy, no schedule sends less.
 #
-# But look at where those bytes go. In our server the ring is a fiction. Every GPU's NVLink leads to the **NVSwitch** (several chips, which we treat
+# But in our server the ring is a fiction. Every GPU's NVLink leads to the **NVSwitch** (several chips, which we treat
 # as one), so every number passes through the same place, only to be sent on unread. Suppose that the switch could do two more
 # things: add the messages that come in on several ports, and **multicast**, that is, copy one message to several ports.
 #
@@ -44,20 +48,20 @@ from ncclmini.viz.table import Table
 #
 # ### Exercise 1: Be the switch
 #
-# Let the last rank play the switch, and the others the GPUs. Leave every GPU with the sum of the GPUs' inputs. The switch's own input
+# As a warm-up, let the last rank play the switch, and the others the GPUs. Leave every GPU with the sum of the GPUs' inputs. The switch's own input
 # must stay out of the sum, and its output does not matter. Budget: a GPU talks only to the switch, N bytes each way. About six lines.
 #
-# `rank.peers(sources, destinations)` takes two lists of ranks, and offers the usual primitives with those peers. One primitive is new:
+# `rank.number` is a rank's own number: there is no ring here to have a position in. `rank.peers(sources, destinations)` takes two lists of ranks, and offers the usual primitives with those peers. One primitive is new:
 # `recv_send` adds up what all its sources send and passes that to all its destinations, without touching any buffer. `loop.whole` is the
 # whole buffer as one chunk. If you are stuck, try `hint("be_the_switch")`.
 
 
 # %%
 def through_the_switch(rank, loop):
-    switch = rank.size - 1
+    me, switch = rank.number, rank.size - 1
     gpus = list(range(switch))
     ### BEGIN SOLUTION
-    if rank.number == switch:
+    if me == switch:
         rank.peers(gpus, gpus).recv_send(loop.whole)
     else:
         link = rank.peers([switch], [switch])
@@ -78,11 +82,11 @@ check("be_the_switch", through_the_switch)
 # address that stands for a copy in every GPU's memory. A special *load* from that address makes the switch read all the copies and
 # return their sum. A *store* to it makes the switch write to all the copies.
 #
-# Somebody has to issue those instructions. A GPU that takes charge of a piece of the data is called a **head**, and within one node
-# every GPU is the head of one piece in k.
+# A GPU that takes charge of a piece of the data is called its **head**. Cut the buffer
+# into k pieces, and let GPU i be the head of piece i.
 #
 # 1. Every GPU copies its input into its own copy of the multicast buffer. No link is used.
-# 2. Each head loads its piece, and so obtains that piece's sum.
+# 2. Each head loads its piece. The switch fetches every copy, including the head's own, and returns the sum.
 # 3. Each head stores the sum, and so delivers it to everyone.
 # 4. Every GPU copies the sums to its output. Again no link is used.
 #
@@ -94,15 +98,12 @@ check("be_the_switch", through_the_switch)
 Stepper(nvls_frames(), still=7)
 
 # %% [markdown]
-# Follow one link. The loads pull all k pieces up every link, for the switch reads even the head's own copy. Then the
-# head sends one more piece, the sum that it stores. Coming down, there is the one sum that it loaded, and the k that were stored. That makes five pieces,
-# where your own switch needed four. In general, each direction carries
+# Follow GPU 0's link. Up go its four pieces, one for each head's load, and then the sum that it stores. Down come the sum that it loaded and the four
+# that were stored. That is 4 + 1 up and 1 + 4 down: five each way, where your own switch needed four. In general, each direction carries
 #
 # $$\frac{k+1}{k}\,N \ \text{ in NVLS, against } \ \frac{2(k-1)}{k}\,N \ \text{ in a ring.}$$
 #
-# The simulator's NVLS moves real data over a model of the server, and records what each link carried. Let us ask it.
-#
-# > **Predict.** On how few GPUs does NVLS still save bytes?
+# Let us check that against the simulator's links.
 
 
 # %%
@@ -121,11 +122,11 @@ for k in (2, 3, 4, 8):
         rows.append(
             [k, algo, f"{carried(run, 'gpu0 → nvswitch'):.3f}", f"{carried(run, 'nvswitch → gpu0'):.3f}"]
         )
-Table(["GPUs", "Algorithm", "Up (× N)", "Down (× N)"], rows, "Bytes on GPU 0's NVLink, simulated")
+Table(["GPUs", "Algorithm", "Up (× N)", "Down (× N)"], rows, "GPU 0's link, simulated")
 
 # %% [markdown]
-# The two tie at three GPUs, and NVLS wins from four. As k grows, the ring's traffic rises towards 2N while that of NVLS *falls* towards N. But on two
-# GPUs, which could simply swap halves, the detour costs half as much again. That is what your colleague ran into.
+# The two tie at three GPUs, and NVLS wins from four. On two
+# GPUs, which could simply swap halves, the detour costs half as much again. That is most of your colleague's trouble.
 #
 # ## Faster than the wire?
 #
@@ -134,13 +135,12 @@ Table(["GPUs", "Algorithm", "Up (× N)", "Down (× N)"], rows, "Bytes on GPU 0's
 #
 # $$\text{busbw} = \frac{N}{T}\cdot\frac{2(k-1)}{k} = \frac{2(k-1)}{k+1}\,B.$$
 #
-# On eight GPUs that is 14/9 of B. The benchmark gives credit for bytes that nobody sent.
+# On eight GPUs that is 14/9 of B: the benchmark gives credit for bytes that nobody sent. But 14/9 of 450 is 700, and we saw only 480. So what is B really?
 #
-# We can test this on real machines by running it backwards: multiply a measured algbw by the traffic that we counted, and out comes the speed
-# of the link. Here are chapter 02's three measurements, and two more from a pair of GPUs. Four runs forced their algorithm. The eight-GPU run left the choice to NCCL, and we
-# take it to be NVLS, which is what NCCL's planner picks there.
+# Run the formula backwards: multiply a measured algbw by the traffic that we counted, and out comes the speed
+# of the link. Four of these five real runs forced their algorithm. We take the eight-GPU run to be NVLS, which NCCL's planner picks there.
 #
-# > **Predict.** The three NVLS runs have very different busbw. If our count is right, what should their link speeds look like?
+# > **Predict.** The wire's raw speed is 450 GB/s, and a ring gets up to 370 from it. Does NVLS drive it more slowly than a ring, as fast, or faster?
 
 # %%
 traffic = {"Ring": lambda k: 2 * (k - 1) / k, "NVLS": lambda k: (k + 1) / k}
@@ -159,19 +159,19 @@ for algo, names in measured.items():
 Table(["Algorithm", "GPUs", "algbw", "busbw", "Link, inferred"], rows, "Measured on H100s, in GB/s")
 
 # %% [markdown]
-# The busbw of NVLS runs from 207 to 480, and behind all three figures is **the same link speed, about 310 GB/s**. No wire went faster than 450. In
-# fact the wires ran *slower* than in the six-GPU ring, and NVLS won there by having less to send.
+# The busbw of NVLS runs from 207 to 480, and behind all three figures is **the same link speed, about 310 GB/s**. The wires ran *slower* than in a
+# ring. On six GPUs NVLS won by having less to send. On two it had 1.5 times the bytes and a slower link as well, and took 1.68 times as long.
 #
-# Counting bytes does not say why NVLS gets 310 from a link when a ring gets up to 370. That number has to be measured. Move the slider to see how well this one number fits all three
-# points, and how far off we would have been with 370. Where do the two lines cross?
+# Counting bytes cannot explain the 310. The slider starts at the ring's 370: move it until the NVLS curve meets its three
+# points. Where does it then cross the ring's line?
 
 # %%
 explore(
-    busbw_against_gpus, nvls_rate=Slider([250, 280, 310, 340, 370, 450], start=310, label="NVLS link (GB/s)")
+    busbw_against_gpus, nvls_rate=Slider([250, 280, 310, 340, 370, 450], start=370, label="NVLS link (GB/s)")
 )
 
 # %% [markdown]
-# The slower link moves the tie from three GPUs to about four. On eight, the gain is 480/370, or 30 per cent, where the bytes alone promised 56.
+# A slower link moves the tie from three GPUs to about four. If a ring of eight matches the measured ring of six, NVLS gains 480/370 there, or 30 per cent, where the bytes alone promised 56.
 #
 # > **A common belief.** "busbw is the speed of the wire, so a figure above it must be a mistake." The benchmark never looks at a wire. busbw is the
 # > speed that a *ring* would have needed to finish as soon (`doc/PERFORMANCE.md` in nccl-tests).
@@ -190,28 +190,39 @@ check("behind_the_busbw", report)
 
 # %% [markdown]
 # The switch is a limited calculator. It can sum, but it cannot multiply, and it does not take 8-bit types. For such calls NCCL quietly uses another
-# algorithm. The order of its additions is not in NCCL's source either, so our simulator copies the flow of data but cannot promise the hardware's last bit
+# algorithm. The hardware decides the order of its additions, so our simulator copies the flow of data but cannot promise the hardware's last bit
 # (see [chapter 14](14_different_bits.ipynb)).
 #
 # ## Beyond one node
 #
-# Between nodes the scarce resource is the **NIC**, the network card, at 50 GB/s to NVLink's 450. Some InfiniBand switches have SHARP too, and
-# NCCL's interface to such a network is called **CollNet**. It works much like your first exercise: each node sends its data up once, and the total comes back.
+# Between nodes, data goes through **NICs**, network cards of 50 GB/s. Our server has eight, one for each GPU, so it can send 8 × 50 = 400 GB/s if all work at once. Some InfiniBand switches have SHARP too, and
+# NCCL's interface to such a network is called **CollNet**. As in exercise 1, each node sends its data up once, and the total comes back.
 #
-# First, though, a node must add up its own GPUs' data, and afterwards it must share out the total. NCCL's remaining algorithms differ in how they do these jobs. Across nodes, only a GPU with a NIC of its own can be a head.
-#
+# First, though, a node must add up its own GPUs' data, and afterwards it must share out the total. Each piece now has **one head in every node**, a GPU with a NIC of its own, which collects the
+# node's sum of that piece. Different pieces have different heads, which keeps all the NICs busy. The picture follows one piece.
+
+# %%
+four_ways_to_add()
+
+# %% [markdown]
 # | Algorithm | Inside a node | Between nodes | Who must be able to add |
 # |:--|:--|:--|:--|
 # | **CollNet Chain** | GPUs add along a chain that ends at a head | the network switch adds | network |
-# | **CollNet Direct** | every GPU sends piece h straight to head h, which adds | the network switch adds | network |
+# | **CollNet Direct** | GPUs send each piece straight to its head, which adds | the network switch adds | network |
 # | **NVLS** | the NVSwitch adds | the network switch adds | both |
-# | **NVLS Tree** | the NVSwitch adds | the heads of a piece form chapter 10's double binary tree | NVSwitch |
+# | **NVLS Tree** | the NVSwitch adds | a piece's heads, one per node, add along chapter 10's double binary tree | NVSwitch |
 #
 # Direct crosses a node in one hop, but needs a fast path between every pair of GPUs. Chain takes a hop for each GPU, and needs only links between neighbours. All four use the Simple protocol.
 #
+# <details><summary>Test yourself: which of the four can run on H100 nodes with an ordinary network? And on A100 nodes, whose NVSwitch cannot add, with a SHARP network?</summary>
+#
+# The H100s can run only NVLS Tree. The A100s can run CollNet Direct and CollNet Chain.
+#
+# </details>
+#
 # ### Exercise 3: A chain in every node
 #
-# Write CollNet Chain. The last rank is again the switch, with no data of its own. The other ranks form nodes of `g` GPUs, with `g` at least 2: ranks 0 to g-1, then g to 2g-1,
+# Write CollNet Chain for one piece, so that a node has just one head. The last rank is again the switch, with no data of its own. The other ranks form nodes of `g` GPUs, with `g` at least 2: ranks 0 to g-1, then g to 2g-1,
 # and so on. A node's first GPU is its head. Leave every GPU with the sum of all the GPUs' inputs.
 #
 # Budget: wires join consecutive GPUs of a node, and each head to the switch. A wire may carry N bytes each way. About ten lines.
@@ -237,37 +248,35 @@ def my_chain(rank, loop, g):
 check("collnet_chain", my_chain)
 
 # %% [markdown]
-# Now let us count what the real algorithms put on the network. NCCL uses CollNet only if `NCCL_COLLNET_ENABLE=1`, and in the simulator that setting also gives the network its SHARP switches.
+# NCCL uses CollNet only if `NCCL_COLLNET_ENABLE=1`, and in the simulator that setting also gives the network its SHARP switches.
 #
-# > **Predict.** A ring sends almost 2N out of every node. Which algorithms get that down to N on two nodes? Which still do on four?
+# > **Predict.** A ring sends 2(k-1)N/k out of every node, which approaches 2N. Which algorithms get that down to N on two nodes? Which still do on four?
 
 # %%
 sharp = {"NCCL_COLLNET_ENABLE": "1"}
 rows = []
-for algo in ("Ring", "NVLSTree", "NVLS", "CollNetDirect", "CollNetChain"):
+for algo in ("Ring", "Tree", "NVLSTree", "NVLS", "CollNetDirect", "CollNetChain"):
     rows.append([algo])
     for nodes in (2, 4):
-        cluster = nm.Cluster.preset("dgx-h100", nodes=nodes)
-        inputs = np.ones((8 * nodes, 32_768), np.float32)
-        run = nm.run("all_reduce", inputs, cluster, algo=algo, proto="Simple", channels=2, env=sharp)
+        cluster = nm.Cluster.preset("dgx-h100", nodes=nodes, gpus_per_node=2)
+        inputs = np.ones((2 * nodes, 262_144), np.float32)
+        run = nm.run("all_reduce", inputs, cluster, algo=algo, proto="Simple", env=sharp)
         sent = [sum(carried(run, f"node {node} nic{nic} out") for nic in range(8)) for node in range(nodes)]
         rows[-1].append(f"{max(sent):.2f}")
-Table(
-    ["Algorithm", "2 nodes", "4 nodes"], rows, "Bytes out of the busiest node (× N), 8 GPUs a node, simulated"
-)
+Table(["Algorithm", "2 nodes (× N)", "4 nodes (× N)"], rows, "Sent by the busiest 2-GPU node, simulated")
 
 # %% [markdown]
-# With a network that adds, a node sends N however many nodes there are. NVLS Tree matches that on two nodes without any help from the network, because each node
-# sends half of its sums to the other and returns the totals of the other half. On four nodes the busiest has children as well as a parent, and it is back at 2N.
+# With a network that adds, a node sends N however many nodes there are. Both trees match that on two nodes, because each node
+# sends half of its sums to the other and returns the totals of the other half. On four nodes the busiest has children as well as a parent, and it is back at 2N or more.
 #
-# So a busbw above the wire's speed does not even prove that a switch did any adding. Chapter 10's plain Tree also sends just N between two nodes. Give two nodes of eight GPUs a single
+# Plain Tree gets no help from any switch. So a busbw above the wire's speed does not even prove that a switch did any adding. Give two nodes of eight GPUs a single
 # 12.5 GB/s NIC each, and the tree can reach an algbw of 12.5, which the benchmark multiplies by 30/16 and prints as 23.4. **A two-node benchmark flatters a network.**
 #
-# Here is what NCCL itself expects as a job grows. These are the estimates of its cost model, not measurements.
+# Here are NCCL's own estimates as a job grows.
 
 # %%
 rows = []
-for nodes in (1, 2, 4, 8):
+for nodes in (1, 2, 4):
     cluster = nm.Cluster.preset("dgx-h100", nodes=nodes)
     rows.append([nodes])
     for env in ({}, sharp):
@@ -278,14 +287,17 @@ Table(
 )
 
 # %% [markdown]
-# On an ordinary network the estimate jumps between two nodes and four, where NVLS Tree loses its special advantage. After that NCCL may pick either it or the ring. The model
-# credits a SHARP network with much less than the halved bytes would suggest, so measure before you buy one.
+# Check two rows by hand. On four nodes a ring sends almost 2 GiB through a node's eight NICs, at 400 GB/s: 5.2 ms, a little under NCCL's estimate. On two, NVLS Tree sends
+# 1 GiB, which takes 2.7 ms. Now the NICs are no longer the limit: NVLink needs 3.9 ms for 9/8 GiB at 310 GB/s. Hence the jump on an ordinary network.
 #
-# **That is the end of the core.** You can skip to the recap, or read either optional part. They concern the collectives that a tree or an adding switch does little for.
+# Why does the SHARP column jump too, when a node still sends only N? That is the model, not the bytes. It doubles the NICs' worth for NVLS Tree on two nodes, but charges NVLS across
+# nodes for a ring's traffic (`src/graph/tuning.cc`), so that NVLS wins only on latency. Measure before you buy such a network.
+#
+# **That is the end of the core.** Skip to the recap, or read either optional part.
 #
 # ## Optional: PAT, or fewer messages
 #
-# Training with sharded weights, as PyTorch's FSDP does, lives on AllGather and ReduceScatter. A ring needs k-1 messages in a row for either, and each pays α, the fixed cost of a message. Chapter 10's
+# When a model is too big for one GPU, each may keep just a share of its weights. Training then lives on AllGather and ReduceScatter. A ring needs k-1 messages in a row for either, and each pays α, the fixed cost of a message. Chapter 10's
 # Tree does only AllReduce. We cannot send fewer *bytes*, since every rank lacks k-1 blocks. But a message may hold more than one block.
 #
 # > **Predict.** Every rank starts with one block. In each round it may send one message of any size to any rank, and receive one. How many rounds do 32 ranks need?
@@ -300,12 +312,14 @@ header = ["Ranks", "Ring (µs)", "PAT (µs)", "Ring (bytes a rank)", "PAT (bytes
 Table(header, rows, "AllGather of 16-byte blocks, α = 1 µs, simulated")
 
 # %% [markdown]
-# What a rank holds can at best double in a round, so five rounds are the fewest possible, and NCCL's **PAT** achieves that with the very same bytes. The name means parallel aggregated trees. Each block
-# spreads along a tree of its own, the k trees run in parallel, and blocks that make the same hop are aggregated into one message.
+# What a rank holds can at best double in a round, so five rounds are the fewest possible. NCCL's **PAT** achieves that with the very same bytes.
 #
-# ### Exercise 4: AllGather by doubling
+# ### Exercise 4: AllGather in few messages
 #
-# Give every rank every block, for any k from 2 up, and not just powers of two. Budget for each rank: log₂ k messages, rounded up, holding k-1 blocks in all. Any rank may be a peer. About seven lines.
+# Give every rank every block, for any k from 2 up, and not just powers of two. Budget for each rank: log₂ k messages, rounded up, holding k-1 blocks in all. About seven lines.
+#
+# Start on paper with five ranks. Swapping in pairs leaves one out, so let a rank send to one peer and receive from another. If everyone holds a run of consecutive blocks, starting with
+# their own, whose run would extend yours?
 #
 # `loop.block(r)` is rank r's block, for r from 0 to k-1. `send_from_output(a, b, ...)` sends blocks that you already hold as one message, and `recv(a, b, ...)` stores such a message.
 
@@ -327,7 +341,13 @@ def my_doubling(rank, loop):
 
 check("doubling_all_gather", my_doubling)
 
+# %%
+draw_run("all_gather", my_doubling, ranks=5)
+
 # %% [markdown]
+# PAT stands for parallel aggregated trees. Each block spreads along a tree of its own, the k trees run in parallel, and blocks that make the same hop are aggregated
+# into one message. Step through it, and follow one block.
+#
 # <details><summary>After you have tried: how PAT differs</summary>
 #
 # The natural answer, with hops of 1, 2, 4 and so on, is Bruck's algorithm. Its biggest message goes the farthest, across the most switches. PAT takes the hops in the opposite
@@ -336,54 +356,57 @@ check("doubling_all_gather", my_doubling)
 # </details>
 
 # %%
-show_source(pat.pat_all_gather)
+blocks = np.ones((5, 4), np.float32)
+Stepper(ring_frames(nm.run("all_gather", blocks, nm.Cluster.ideal(5), algo="PAT")), still=0)
+
+# %%
+Fold("After you have tried: PAT's source", show_source(pat.pat_all_gather))
 
 # %% [markdown]
-# Blocks share a message only while they fit in a FIFO slot, so with large blocks PAT is back to one message for each, and its advantage fades. ReduceScatter runs the same trees backwards, adding as it goes. In
-# our simulator a small one sends about 2 log₂ k messages, twice as many as AllGather, to keep NCCL's order of additions.
+# Blocks share a message only while they fit in a FIFO slot, so with large blocks PAT is back to one message for each, and its advantage fades. ReduceScatter runs the same trees backwards, adding as it goes.
 #
 # > **Paper and NCCL.** The paper's table of algorithms has six, and PAT gets only a mention. In NCCL 2.28 it is the seventh, for AllGather and ReduceScatter. By default it
 # > is considered only when the communicator has one GPU in each node (`src/graph/tuning.cc`).
 #
-# That is less rare than it sounds: a job that splits each layer over a node's GPUs often joins GPU 0 of every node in one communicator, GPU 1 in another, and so on.
-#
 # ## Optional: all-to-all and PXN
 #
-# In an **all-to-all**, every rank has a different block for every rank, N bytes in all. Mixture-of-experts models use it to send each token to the GPU that will process it. There is nothing to add and nothing to
+# In an **all-to-all**, every rank has a different block for every rank, N bytes in all. Some language models use it to send each word to the GPU whose part of the model will process it. There is nothing to add and nothing to
 # multicast, so SHARP is no help. NCCL does not even choose an algorithm: it turns the call into a group of k sends and k receives on each rank.
 #
 # > **Predict.** Every GPU has a 50 GB/s NIC, and NVLink is so fast that we can ignore it. What is the best algbw on two nodes? Does it rise or fall on sixteen?
 
 # %%
-explore(all_to_all_against_nodes, nic_rate=Slider([12.5, 25, 50, 100], start=50, label="NIC (GB/s)"))
+all_to_all_against_nodes(nic_rate=50)
 
 # %% [markdown]
-# On n nodes, one block in n stays in its own node, and the rest must go through the NIC. So T = N(n-1)/(nB), and algbw is **nB/(n-1)**: 100 GB/s on two nodes, and 53 on sixteen. Two nodes flatter
-# the network again. The measured ten-node cluster reached 51, against a limit of 56 if its NICs are of this speed.
+# On n nodes, one block in n stays in its own node, and the rest must go through the NIC. So T = N(n-1)/(nB), and algbw is **nB/(n-1)**: 100 GB/s on two nodes, and 53 on sixteen. The measured ten-node cluster reached 51, against a limit of 56 if its NICs are of this speed.
 #
 # The *route* matters too. Recall from [chapter 04](04_channels.ipynb) that the NICs of the same number in all nodes form a **rail**, with a switch of its own. Changing rails means a detour through the **spine**, the upper
 # switches that everybody shares. A ring can keep to its rail, but in an all-to-all everyone talks to everyone.
 #
 # **PXN** (PCI × NVLink) lets the NVSwitch help after all. The sender writes its message over NVLink to a **relay**, the GPU in its own node that is on the receiver's rail, and the message leaves through the relay's NIC.
-#
-# > **Predict.** Two nodes of eight GPUs exchange 128 blocks over the network. How many cross the spine without PXN, and how many with it?
+
+# %%
+pxn_routes()
+
+# %% [markdown]
+# > **Predict.** Two nodes of eight GPUs exchange 128 blocks over the network. How many cross the spine without PXN? Does PXN take any load off the NICs?
 
 # %%
 two_nodes = nm.Cluster.preset("dgx-h100", nodes=2)
-tokens = np.arange(16 * 16 * 256, dtype=np.float32).reshape(16, -1)
+blocks = np.arange(16 * 16 * 256, dtype=np.float32).reshape(16, -1)
 rows = []
 for name, level in (("Off", "0"), ("On (the default)", "2")):
-    run = nm.run("all_to_all", tokens, two_nodes, fabric=nm.Fabric(), env={"NCCL_P2P_PXN_LEVEL": level})
+    run = nm.run("all_to_all", blocks, two_nodes, fabric=nm.Fabric(), env={"NCCL_P2P_PXN_LEVEL": level})
     rows.append([name, *[round(16 * carried(run, link)) for link in (" out", "→ spine")]])
 Table(["PXN", "Through a NIC", "Through the spine"], rows, "Blocks, simulated")
 
 # %% [markdown]
-# Seven blocks in eight change rail, and PXN moves all 112 of those changes from the spine to NVLink, which has room to spare. The NICs carry as much as before, so the limit that we derived stands. Real NCCL gains
-# something else as well: a node's messages for one receiver now meet at one relay, and can be sent together.
+# Seven blocks in eight change rail, and PXN moves all 112 of those changes from the spine to NVLink, which has room to spare. The NICs carry as much as before, so the limit that we derived stands.
 #
 # ### Exercise 5: Stay on the rail
 #
-# Ranks are numbered node by node, with `g` GPUs in a node, and each node's i-th GPU is on rail i. Return the list of ranks whose memory a message visits under PXN, from `sender` to a different `receiver`.
+# Ranks are numbered node by node, with `g` GPUs in a node, and each node's i-th GPU is on rail i. Return the list of ranks whose memory a message visits under PXN, from `sender` to a different `receiver`, including both ends.
 # Use a relay only where one is needed. About four lines.
 
 
@@ -424,21 +447,9 @@ check("pxn_route", pxn_route)
 #
 # </details>
 #
-# <details><summary>Is there a tree for AllGather and ReduceScatter?</summary>
-#
-# Yes, PAT, which has a tree for each block. By default it needs one GPU per node. ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/1473).)
-#
-# </details>
-#
 # <details><summary>What all-to-all bandwidth should my cluster reach?</summary>
 #
 # At best n/(n-1) times one GPU's network bandwidth, on n nodes. ([Asked on GitHub](https://github.com/NVIDIA/nccl-tests/issues/130).)
-#
-# </details>
-#
-# <details><summary>Does NCCL_ALGO=Tree change an all-to-all?</summary>
-#
-# No. It runs as sends and receives, with no algorithm to choose. ([Asked on GitHub](https://github.com/NVIDIA/nccl-tests/issues/246).)
 #
 # </details>
 #

@@ -11,6 +11,7 @@ from ncclmini.course.judges import parts, same_as, value
 from ncclmini.course.schedules import PACKAGE_ALGORITHMS, runs_as
 from ncclmini.errors import Hang, InvalidUsage
 from ncclmini.hardware.cluster import Cluster
+from ncclmini.loop import Chunk, Loop
 from ncclmini.primitives import Algorithm
 
 TITLE = "Help from the switch"
@@ -88,6 +89,38 @@ def _judge_chain(answer: Callable[..., Any]) -> str:
     return "right on four clusters. Each node sent N bytes to the network (budget N), whatever their number."
 
 
+class _BoundedLoop(Loop):
+    """Names a block that does not exist at once, before its garbage can reach another rank."""
+
+    def block(self, owner: int) -> Chunk:
+        k = self.call.ranks
+        if not 0 <= owner < k:
+            raise InvalidUsage(
+                f"Block {owner} does not exist: they run from 0 to {k - 1}. Did you forget % k?"
+            )
+        return super().block(owner)
+
+
+def _judge_doubling(answer: Algorithm) -> str:
+    if not callable(answer):
+        raise NotYet("pass the function itself, without calling it.")
+    judge = runs_as(
+        "all_gather",
+        sends=lambda k: (k - 1).bit_length(),
+        volume=lambda k: (k - 1) / k,
+        ranks=(2, 4, 8, 3, 5, 6, 7),
+        neighbours_only=False,
+    )
+    try:
+        return judge(lambda rank, loop: answer(rank, _BoundedLoop(**vars(loop))))
+    except NotYet as problem:
+        where, refused, given = str(problem).partition(" takes a chunk")
+        if not refused:
+            raise
+        advice = "Unpack the list with *, as in recv(*blocks)." if "Chunk(" in given else "Use loop.block(r)."
+        raise NotYet(f"{where} takes one or more blocks, each as an argument. {advice}") from None
+
+
 def _pxn_route(sender: int, receiver: int, g: int) -> list[int]:
     relay = sender // g * g + receiver % g
     return list(dict.fromkeys([sender, relay, receiver]))
@@ -101,7 +134,7 @@ EXERCISES = [
         hints=[
             "Write two branches: one for the switch, and one for everybody else.",
             "A GPU takes two steps, both with the switch. The switch takes one, with all GPUs on both sides.",
-            "recv_reduce_send would add the switch's own input. recv_send adds only what arrives.",
+            "The switch calls rank.peers(gpus, gpus). A GPU's lists both hold just the switch.",
         ],
         forbidden=PACKAGE_ALGORITHMS,
     ),
@@ -152,14 +185,8 @@ EXERCISES = [
     ),
     Exercise(
         "doubling_all_gather",
-        "AllGather by doubling",
-        runs_as(
-            "all_gather",
-            sends=lambda k: (k - 1).bit_length(),
-            volume=lambda k: (k - 1) / k,
-            ranks=(2, 4, 8, 3, 5, 6, 7),
-            neighbours_only=False,
-        ),
+        "AllGather in few messages",
+        _judge_doubling,
         hints=[
             "Suppose that every rank holds d blocks: its own and the next d - 1. Who holds the d after those?",
             "Receive from me + d and send to me - d, modulo k, for d = 1, 2, 4 and so on. Send first.",

@@ -43,18 +43,26 @@ def nvls_frames() -> list[Picture]:
                     canvas.arrow(x + side, start, x + side, end, stroke=colour, thickness=4 if used else 1)
                 canvas.text(x - 24, 142, f"{up[gpu]} up", anchor="end")
                 canvas.text(x + 24, 142, f"{down[gpu]} down")
-                _draw_gpu(canvas, x, gpu, finished)
-            canvas.text(20, 302, "Counts are pieces so far. Σ marks a finished sum.", fill=MUTED)
+                _draw_gpu(canvas, x, gpu, finished, head)
+            canvas.text(
+                20,
+                302,
+                "Counts are pieces so far. The outlined piece is moving. Σ marks a finished sum.",
+                fill=MUTED,
+            )
             frames.append(canvas.picture(f"{title}. Pieces so far on each link: {up} up and {down} down."))
     return frames
 
 
-def _draw_gpu(canvas: Canvas, x: float, gpu: int, finished: int) -> None:
+def _draw_gpu(canvas: Canvas, x: float, gpu: int, finished: int, moving: int) -> None:
     canvas.rect(x - 68, 196, 136, 80, fill=CARD, stroke=rank_colour(gpu), thickness=2, radius=8)
     canvas.text(x, 214, f"GPU {gpu}", anchor="middle", bold=True, fill=INK)
     for piece in range(_GPUS):
         fill, label = (rank_colour(piece), f"Σ{piece}") if piece < finished else (FAINT, str(piece))
-        canvas.rect(x - 61 + 31 * piece, 234, 29, 30, fill=fill, label=label, size=12)
+        outline = INK if piece == moving else "none"
+        canvas.rect(
+            x - 61 + 31 * piece, 234, 29, 30, fill=fill, stroke=outline, thickness=2.5, label=label, size=12
+        )
 
 
 def busbw_against_gpus(nvls_rate: float, ring_rate: float = 370) -> Picture:
@@ -66,7 +74,8 @@ def busbw_against_gpus(nvls_rate: float, ring_rate: float = 370) -> Picture:
         runs = [sweep(f"{name}-all_reduce") for name in names]
         rates = [busbw("all_reduce", run.sizes[-1], run.times_us[-1], run.ranks) for run in runs]
         colour = rank_colour(number)
-        curves.append(Curve(f"{algorithm}, formula", k, formulas[algorithm], "formula", colour))
+        label = f"Ring, at {ring_rate:g}" if algorithm == "Ring" else "NVLS, formula"
+        curves.append(Curve(label, k, formulas[algorithm], "formula", colour))
         curves.append(Curve(f"{algorithm}, measured", [run.ranks for run in runs], rates, "measured", colour))
     return line_chart(
         curves,

@@ -61,6 +61,8 @@ MISTAKES = {
     "doubling_all_gather": [
         (gather_from_each_in_turn, "over budget"),
         (doubling_past_the_end, "3 ranks"),
+        (lambda rank, loop: rank.send(loop.block(rank.number + rank.size)), "Block 2 does not exist"),
+        (lambda rank, loop: rank.send([loop.block(rank.number)]), "Unpack the list"),
     ],
     "pxn_route": [
         (lambda s, r, g: [s, s // g * g + r % g, r], "no rank twice"),
