@@ -54,6 +54,11 @@ class Loop:
 
     def block(self, owner: int) -> Chunk:
         """This loop's share of one rank's block. Only the owner has that block in its small buffer too."""
+        if not 0 <= owner < self.call.ranks:
+            last = self.call.ranks - 1
+            raise InvalidUsage(
+                f"Block {owner} does not exist: they run from 0 to {last}. Did you forget % k?"
+            )
         start, length = self.elements.start, len(self.elements)
         among_all = owner * self.call.elements + start
         mine = owner == self.rank

@@ -5,8 +5,8 @@ import pytest
 from ml_dtypes import bfloat16, float8_e4m3fn
 
 import ncclmini as nm
-from ncclmini.course.recorded_sum import RECORDED_BYTES, RECORDED_INPUTS
-from ncclmini.course.steady_sum import judge_steady_sum
+from ncclmini.course.props.recorded_sum import RECORDED_BYTES, RECORDED_INPUTS
+from ncclmini.course.props.steady_sum import judge_steady_sum
 from ncclmini.viz.illustrations import float_rounding
 from ncclmini.viz.illustrations.float_rounding import noisy_shares, relative_error, ring_total, tree_total
 from tests.recordings import digest_of, recorded_calls

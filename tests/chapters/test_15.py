@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import ncclmini as nm
-from ncclmini.course.call_logs import call_logs, mystery_job
-from ncclmini.course.recorded_mistakes import recorded_mistakes
-from ncclmini.course.symptoms import attempt
+from ncclmini.course.props.call_logs import call_logs, mystery_job
+from ncclmini.course.props.recorded_mistakes import recorded_mistakes
+from ncclmini.course.props.symptoms import attempt
 
 
 async def sum_in_turn(comm, gradients):

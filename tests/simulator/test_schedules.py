@@ -148,6 +148,7 @@ def two_teams_one_fifo(rank, loop):
         ("all_reduce", two_teams_one_fifo, "one team"),
         ("all_gather", lambda rank, loop: rank.send(loop.chunk(1)), "only its own block"),
         ("all_gather", lambda rank, loop: rank.recv_reduce_send(loop.chunk(0)), "no operator"),
+        ("all_gather", lambda rank, loop: rank.recv(loop.block(2)), "Block 2 does not exist"),
         ("broadcast", lambda rank, loop: rank.send(loop.whole), "only the root"),
     ],
 )

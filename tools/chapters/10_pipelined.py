@@ -26,7 +26,7 @@ from ncclmini.algorithms.tree import tree_all_reduce
 from ncclmini.analysis.measurements import sweep
 from ncclmini.course import check, hint
 from ncclmini.course.own_run import draw_run
-from ncclmini.course.tree_runs import depth, in_rounds, one_team_tree
+from ncclmini.course.props.tree_runs import depth, in_rounds, one_team_tree
 from ncclmini.units import KiB, MiB, format_size, format_time
 from ncclmini.viz.channel import draw_tree
 from ncclmini.viz.explorer import Slider, explore

@@ -21,7 +21,7 @@ from ml_dtypes import bfloat16, float8_e4m3fn
 
 import ncclmini as nm
 from ncclmini.course import check, hint
-from ncclmini.course.recorded_sum import RECORDED_BYTES, RECORDED_INPUTS
+from ncclmini.course.props.recorded_sum import RECORDED_BYTES, RECORDED_INPUTS
 from ncclmini.engine.arithmetic import Reducer
 from ncclmini.viz.explorer import Choice, Slider, explore
 from ncclmini.viz.illustrations import float_rounding

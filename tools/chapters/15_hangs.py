@@ -19,9 +19,9 @@ import numpy as np
 
 import ncclmini as nm
 from ncclmini.course import check, hint
-from ncclmini.course.call_logs import call_logs, mystery_job
-from ncclmini.course.recorded_mistakes import recorded_mistakes
-from ncclmini.course.symptoms import attempt
+from ncclmini.course.props.call_logs import call_logs, mystery_job
+from ncclmini.course.props.recorded_mistakes import recorded_mistakes
+from ncclmini.course.props.symptoms import attempt
 from ncclmini.units import KiB, MiB, format_size
 from ncclmini.viz.explorer import Choice, Slider, explore
 from ncclmini.viz.fold import Fold

@@ -5,7 +5,7 @@ from itertools import product
 
 from ncclmini.course.exercise import Exercise
 from ncclmini.course.judges import parts, same_as, value
-from ncclmini.course.proxy_bench import judge_recv_proxy, judge_send_proxy
+from ncclmini.course.props.proxy_bench import judge_recv_proxy, judge_send_proxy
 
 TITLE = "Between nodes"
 

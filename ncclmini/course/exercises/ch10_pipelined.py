@@ -10,8 +10,8 @@ from ncclmini.api import Run, build_channels, run
 from ncclmini.course.diagnosis import first_fault
 from ncclmini.course.exercise import Exercise, Judge, NotYet, trying
 from ncclmini.course.judges import parts, value
+from ncclmini.course.props.tree_runs import in_rounds, one_team_tree
 from ncclmini.course.schedules import PACKAGE_ALGORITHMS, runs_as
-from ncclmini.course.tree_runs import in_rounds, one_team_tree
 from ncclmini.errors import Hang, InvalidUsage
 from ncclmini.hardware.cluster import Cluster
 from ncclmini.primitives import Algorithm

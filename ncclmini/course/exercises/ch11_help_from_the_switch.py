@@ -11,7 +11,6 @@ from ncclmini.course.judges import parts, same_as, value
 from ncclmini.course.schedules import PACKAGE_ALGORITHMS, runs_as
 from ncclmini.errors import Hang, InvalidUsage
 from ncclmini.hardware.cluster import Cluster
-from ncclmini.loop import Chunk, Loop
 from ncclmini.primitives import Algorithm
 
 TITLE = "Help from the switch"
@@ -89,18 +88,6 @@ def _judge_chain(answer: Callable[..., Any]) -> str:
     return "right on four clusters. Each node sent N bytes to the network (budget N), whatever their number."
 
 
-class _BoundedLoop(Loop):
-    """Names a block that does not exist at once, before its garbage can reach another rank."""
-
-    def block(self, owner: int) -> Chunk:
-        k = self.call.ranks
-        if not 0 <= owner < k:
-            raise InvalidUsage(
-                f"Block {owner} does not exist: they run from 0 to {k - 1}. Did you forget % k?"
-            )
-        return super().block(owner)
-
-
 def _judge_doubling(answer: Algorithm) -> str:
     if not callable(answer):
         raise NotYet("pass the function itself, without calling it.")
@@ -112,7 +99,7 @@ def _judge_doubling(answer: Algorithm) -> str:
         neighbours_only=False,
     )
     try:
-        return judge(lambda rank, loop: answer(rank, _BoundedLoop(**vars(loop))))
+        return judge(answer)
     except NotYet as problem:
         where, refused, given = str(problem).partition(" takes a chunk")
         if not refused:

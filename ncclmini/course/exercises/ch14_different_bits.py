@@ -9,8 +9,8 @@ import numpy as np
 from ncclmini.api import run
 from ncclmini.course.exercise import Exercise, NotYet
 from ncclmini.course.judges import parts, same_as, value
-from ncclmini.course.recorded_sum import RECORDED_INPUTS
-from ncclmini.course.steady_sum import judge_steady_sum
+from ncclmini.course.props.recorded_sum import RECORDED_INPUTS
+from ncclmini.course.props.steady_sum import judge_steady_sum
 from ncclmini.engine.arithmetic import Array
 from ncclmini.hardware.cluster import Cluster
 from ncclmini.units import ceil_div, round_up

@@ -11,7 +11,7 @@ from ncclmini.communicator import Communicator
 from ncclmini.course.compare import difference
 from ncclmini.course.exercise import Exercise, NotYet, trying
 from ncclmini.course.judges import parts, value
-from ncclmini.course.symptoms import Job, Outcome, attempt
+from ncclmini.course.props.symptoms import Job, Outcome, attempt
 from ncclmini.engine.arithmetic import Array
 from ncclmini.runtime.faults import Faults
 from ncclmini.units import MiB

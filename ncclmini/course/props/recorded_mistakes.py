@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ncclmini.communicator import Communicator
-from ncclmini.course.symptoms import attempt
+from ncclmini.course.props.symptoms import attempt
 from ncclmini.datafiles import data_path
 from ncclmini.engine.arithmetic import Array
 from ncclmini.hardware.cluster import Cluster

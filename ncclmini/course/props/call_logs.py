@@ -5,7 +5,7 @@ from itertools import zip_longest
 import numpy as np
 
 from ncclmini.communicator import Communicator
-from ncclmini.course.symptoms import Job, Outcome, attempt
+from ncclmini.course.props.symptoms import Job, Outcome, attempt
 from ncclmini.engine.trace import Trace
 from ncclmini.viz.table import Table
 
