@@ -27,6 +27,7 @@ class Communicator:
     """`rank` is this one's number among `size`, and `gpu` its number in the whole cluster.
 
     Every call goes into `stream=`, by default `comm.stream`. A buffer that a rank does not use may be None.
+    Every collective takes `op=` and `root=`, and ignores those that mean nothing to it.
     """
 
     def __init__(self, host: Host, member: Member) -> None:
@@ -38,16 +39,28 @@ class Communicator:
     # Collectives
 
     def all_reduce(
-        self, sendbuff: Array, recvbuff: Array, *, op: Operator = "sum", stream: Stream | None = None
+        self,
+        sendbuff: Array,
+        recvbuff: Array,
+        *,
+        op: Operator = "sum",
+        root: int = 0,
+        stream: Stream | None = None,
     ) -> None:
         """Every rank gets the reduction of all the `sendbuff`s."""
-        self._call("all_reduce", sendbuff, recvbuff, stream, op=op)
+        self._call("all_reduce", sendbuff, recvbuff, stream, op, root)
 
     def broadcast(
-        self, sendbuff: Array | None, recvbuff: Array, *, root: int = 0, stream: Stream | None = None
+        self,
+        sendbuff: Array | None,
+        recvbuff: Array,
+        *,
+        op: Operator = "sum",
+        root: int = 0,
+        stream: Stream | None = None,
     ) -> None:
         """Every rank gets the root's `sendbuff`."""
-        self._call("broadcast", sendbuff, recvbuff, stream, root=root)
+        self._call("broadcast", sendbuff, recvbuff, stream, op, root)
 
     def bcast(self, buff: Array, *, root: int = 0, stream: Stream | None = None) -> None:
         """The older form of a broadcast in place."""
@@ -63,33 +76,67 @@ class Communicator:
         stream: Stream | None = None,
     ) -> None:
         """The root gets the reduction of all the `sendbuff`s. No other `recvbuff` is touched."""
-        self._call("reduce", sendbuff, recvbuff, stream, op=op, root=root)
+        self._call("reduce", sendbuff, recvbuff, stream, op, root)
 
-    def all_gather(self, sendbuff: Array, recvbuff: Array, *, stream: Stream | None = None) -> None:
+    def all_gather(
+        self,
+        sendbuff: Array,
+        recvbuff: Array,
+        *,
+        op: Operator = "sum",
+        root: int = 0,
+        stream: Stream | None = None,
+    ) -> None:
         """Every rank gets all the `sendbuff`s, in rank order."""
-        self._call("all_gather", sendbuff, recvbuff, stream)
+        self._call("all_gather", sendbuff, recvbuff, stream, op, root)
 
     def reduce_scatter(
-        self, sendbuff: Array, recvbuff: Array, *, op: Operator = "sum", stream: Stream | None = None
+        self,
+        sendbuff: Array,
+        recvbuff: Array,
+        *,
+        op: Operator = "sum",
+        root: int = 0,
+        stream: Stream | None = None,
     ) -> None:
         """Rank r gets block r of the reduction of all the `sendbuff`s."""
-        self._call("reduce_scatter", sendbuff, recvbuff, stream, op=op)
+        self._call("reduce_scatter", sendbuff, recvbuff, stream, op, root)
 
-    def all_to_all(self, sendbuff: Array, recvbuff: Array, *, stream: Stream | None = None) -> None:
+    def all_to_all(
+        self,
+        sendbuff: Array,
+        recvbuff: Array,
+        *,
+        op: Operator = "sum",
+        root: int = 0,
+        stream: Stream | None = None,
+    ) -> None:
         """Block j of rank i's `sendbuff` becomes block i of rank j's `recvbuff`."""
-        self._call("all_to_all", sendbuff, recvbuff, stream)
+        self._call("all_to_all", sendbuff, recvbuff, stream, op, root)
 
     def gather(
-        self, sendbuff: Array, recvbuff: Array | None, *, root: int = 0, stream: Stream | None = None
+        self,
+        sendbuff: Array,
+        recvbuff: Array | None,
+        *,
+        op: Operator = "sum",
+        root: int = 0,
+        stream: Stream | None = None,
     ) -> None:
         """The root gets all the `sendbuff`s, in rank order."""
-        self._call("gather", sendbuff, recvbuff, stream, root=root)
+        self._call("gather", sendbuff, recvbuff, stream, op, root)
 
     def scatter(
-        self, sendbuff: Array | None, recvbuff: Array, *, root: int = 0, stream: Stream | None = None
+        self,
+        sendbuff: Array | None,
+        recvbuff: Array,
+        *,
+        op: Operator = "sum",
+        root: int = 0,
+        stream: Stream | None = None,
     ) -> None:
         """Rank r gets block r of the root's `sendbuff`."""
-        self._call("scatter", sendbuff, recvbuff, stream, root=root)
+        self._call("scatter", sendbuff, recvbuff, stream, op, root)
 
     def premul_sum(self, scalar: float) -> PreMulSum:
         """An operator for `op=`: a sum in which this rank's input is first multiplied by `scalar`."""

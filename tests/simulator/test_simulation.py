@@ -96,3 +96,25 @@ def test_a_program_must_be_async_and_stay_on_the_virtual_clock():
         simulation.launch(lambda comm: None)
     with pytest.raises(nm.InvalidUsage, match="virtual clock"):
         simulation.launch(sleeper)
+
+
+def test_every_collective_has_the_same_signature():
+    names = [
+        "all_reduce",
+        "broadcast",
+        "reduce",
+        "all_gather",
+        "reduce_scatter",
+        "all_to_all",
+        "gather",
+        "scatter",
+    ]
+
+    async def program(comm):
+        outputs = np.zeros((len(names), 2))
+        for name, output in zip(names, outputs, strict=True):
+            getattr(comm, name)(np.float64([3, 4]), output, op="max", root=0)
+        await comm.synchronize()
+        return outputs.tolist()
+
+    assert nm.Simulation(nm.Cluster.ideal(1)).launch(program) == [[[3, 4]] * len(names)]

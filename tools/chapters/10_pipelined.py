@@ -443,6 +443,6 @@ check("staggered_tree", staggered_tree)
 #
 # ## Read on
 #
-# - Chapter 12 opens NCCL's estimates, and [chapter 14](14_different_bits.ipynb) shows that a tree and a ring round the same sum differently.
+# - [Chapter 11](11_help_from_the_switch.ipynb) lets a switch do the adding, and [chapter 14](14_different_bits.ipynb) shows that a tree and a ring round the same sum differently.
 # - Section V-E of [the paper](https://arxiv.org/abs/2507.04786): its Tables VIII to X are the three rows of our recap.
 # - `broadcast.h`, `reduce.h` and `all_reduce.h` in [NCCL's `src/device`](https://github.com/NVIDIA/nccl/tree/master/src/device).

@@ -455,6 +455,6 @@ check("pxn_route", pxn_route)
 #
 # ## Read on
 #
-# - Chapter 12 opens the cost model that chooses among the seven algorithms. [Chapter 07](07_between_nodes.ipynb) follows a message across the network.
+# - `nm.plan(...).explain()` shows how NCCL chooses among the seven algorithms. [Chapter 07](07_between_nodes.ipynb) follows a message across the network.
 # - Section V-A of [the paper](https://arxiv.org/abs/2507.04786) lists which algorithm serves which collective.
 # - `all_reduce.h` in [NCCL's `src/device`](https://github.com/NVIDIA/nccl/tree/master/src/device) holds all four algorithms that add in a switch.
