@@ -46,6 +46,11 @@ def format_time(time_us: float) -> str:
     return f"{time_us * 1e3:.4g} ns" if time_us else "0 µs"
 
 
+def format_count(number: int, noun: str) -> str:
+    """A number with its noun: "1 node", "2 switches"."""
+    return f"{number:,} {noun}" + ("es" if noun.endswith("ch") else "s") * (number != 1)
+
+
 def to_ps(time_us: float) -> int:
     return round(time_us * PS_PER_US)
 

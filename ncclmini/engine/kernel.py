@@ -1,6 +1,6 @@
 """One rank's share of one call: its buffers, and the teams that work through their steps on them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from ncclmini.planning.chunks import FIFO_VARIABLES
 from ncclmini.schedule import INPUT, OUTPUT, SCRATCH, Span, Step, Team
 
 Connect = Callable[[int, int, int, int], Pipe]  # by sender, receiver, channel and connection
+Pipes = dict[int, Pipe]  # by peer
 
 
 class Wait(NamedTuple):
@@ -83,13 +84,10 @@ class Kernel:
         """All the pipes from which a waiting step still lacks data, and those in which it lacks room."""
         team, protocol, slots = wait.team, self._slotting.protocol, self._slotting.slots_per_slice
         step = team.steps[wait.number]
-        sources = [self._pipe(peer, team.rank, team.channel, team.connection) for peer in step.sources]
-        destinations = [
-            self._pipe(team.rank, peer, team.channel, team.connection) for peer in step.destinations
-        ]
+        incoming, outgoing = self._pipes(team, step.sources, step.destinations)
         return (
-            [pipe for pipe in sources if pipe.poll(protocol, wait.size, slots) is None],
-            [pipe for pipe in destinations if not pipe.has_room(slots)],
+            [pipe for pipe in incoming.values() if pipe.poll(protocol, wait.size, slots) is None],
+            [pipe for pipe in outgoing.values() if not pipe.has_room(slots)],
         )
 
     def _run_team(self, team: Team) -> Iterator[Wait]:
@@ -147,10 +145,13 @@ class Kernel:
             stored += piece.size
         return value
 
-    def _connect(self, team: Team) -> tuple[dict[int, Pipe], dict[int, Pipe]]:
-        sources, destinations = _peers(team)
+    def _pipes(self, team: Team, sources: Iterable[int], destinations: Iterable[int]) -> tuple[Pipes, Pipes]:
         incoming = {peer: self._pipe(peer, team.rank, team.channel, team.connection) for peer in sources}
         outgoing = {peer: self._pipe(team.rank, peer, team.channel, team.connection) for peer in destinations}
+        return incoming, outgoing
+
+    def _connect(self, team: Team) -> tuple[Pipes, Pipes]:
+        incoming, outgoing = self._pipes(team, *_peers(team))
         for peer, pipe in incoming.items():
             pipe.align_receiver(self._slotting.slots_per_chunk)
             steps = [step for step in team.steps if peer in step.sources]

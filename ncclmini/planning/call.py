@@ -159,6 +159,11 @@ class Call:
         """The bytes of the larger of the two buffers, which is what the tuner and nccl-tests call the size."""
         return self.elements * self.element_size * self.blocks
 
+    def ends(self, rank: int) -> tuple[int, int]:
+        """The sender and the receiver of this rank's send or receive."""
+        peer = self.root or 0
+        return (rank, peer) if self.collective == "send" else (peer, rank)
+
     def has_input(self, rank: int) -> bool:
         return rank == self.root if self.collective in ("broadcast", "scatter") else self.collective != "recv"
 

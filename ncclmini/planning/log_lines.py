@@ -36,7 +36,8 @@ def log_lines(planner: Planner, rank: int, plans: Iterable[Plan]) -> Iterator[Li
 
 def _start_up(planner: Planner, rank: int) -> Iterator[Line]:
     topology, channels, size = planner.topology, planner.channels, len(planner.gpus)
-    local = sorted(next(ranks for ranks in planner.seats if rank in ranks))
+    seats = next(ranks for ranks in planner.seats if rank in ranks)
+    local = sorted(seats)
     for graph in (
         planner.graphs[name] for name in ("Ring", "Tree", "NVLS") if topology and name in planner.graphs
     ):
@@ -58,7 +59,6 @@ def _start_up(planner: Planner, rank: int) -> Iterator[Line]:
     below = ["/".join(map(str, [*channel.children[rank], -1, -1, -1][:3])) for channel in channels]
     for number, channel in enumerate(channels[: 2 * len(planner.graphs["Tree"].routes)]):
         route = planner.graphs["Tree"].routes[planner.lanes[number].route]
-        seats = next(ranks for ranks in planner.seats if rank in ranks)
         if seats.index(rank) in route.gpus[: 1 if planner.graphs["Tree"].pattern == PLAIN_TREE else 2]:
             yield "GRAPH", f"Tree {number} : {channel.parent[rank]} -> {rank} -> {below[number]}"
     for number, channel in enumerate(channels if rank == 0 else ()):
@@ -87,15 +87,13 @@ def _edges(planner: Planner, rank: int, plan: Plan) -> list[Edge]:
     """An algorithm connects all its channels at once, whichever the call uses."""
     size, edges = len(planner.gpus), []
     if plan.algorithm == SEND_RECV:
-        peer = plan.call.root or 0
-        ends = (rank, peer) if plan.call.collective == "send" else (peer, rank)
-        return [(part.channel, *ends) for part in plan.parts]
+        return [(part.channel, *plan.call.ends(rank)) for part in plan.parts]
+    hops = [sign << bit for bit in range((size - 1).bit_length()) for sign in (-1, 1)]
     for number, channel in enumerate(planner.channels):
         if plan.algorithm == "Ring":
             before, after = _neighbours(channel.ring, rank)
             edges += [(number, before, rank), (number, rank, after)]
             continue
-        hops = [sign << bit for bit in range((size - 1).bit_length()) for sign in (-1, 1)]
         peers = {
             "Tree": [*channel.children[rank], channel.parent[rank]],
             "PAT": [(rank + hop) % size for hop in hops],

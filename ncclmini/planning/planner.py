@@ -64,13 +64,13 @@ class Planner:
 
     def uplink(self, head: int, algorithm: str) -> Transport:
         """A head's ways to the network and back: those of a message to the same GPU of another machine."""
-        access, nic = topology_of(self.cluster, self.settings).access, self._nic(head, 0, algorithm)
+        access, nic = self._whole_topology.access, self._nic(head, 0, algorithm)
         gpu = self.gpus[head] % len(access.gpus)
         return choose_transport(access, gpu, gpu + len(access.gpus), nic, nic)
 
     def transport(self, sender: int, receiver: int, channel: int, algorithm: str) -> Transport:
         """How one rank reaches another on a real cluster."""
-        topology, ends = topology_of(self.cluster, self.settings), (self.gpus[sender], self.gpus[receiver])
+        topology, ends = self._whole_topology, (self.gpus[sender], self.gpus[receiver])
         nics = [self._nic(rank, channel, algorithm) for rank in (sender, receiver)]
         transport = topology.transport(*ends, *nics)
         if (
@@ -82,6 +82,11 @@ class Planner:
             on_rail = topology.transport(*ends, transport.nic_in, transport.nic_in)
             return on_rail if on_rail.relay is not None else transport
         return transport
+
+    @cached_property
+    def _whole_topology(self) -> Topology:
+        """A connection may be relayed by a GPU outside the communicator."""
+        return topology_of(self.cluster, self.settings)
 
     @cached_property
     def _node_of(self) -> dict[int, int]:

@@ -54,7 +54,9 @@ class Clique:
                 plan = plan_custom(self.planner, *calls)
                 if plan.algorithm == CUSTOM:
                     self._slot_sizes[plan.protocol] = plan.slotting.slot_size
-            self._plans[calls] = {0: plan} if self.custom else plan_group(self.planner, calls)
+                self._plans[calls] = {0: plan}
+            else:
+                self._plans[calls] = plan_group(self.planner, calls)
         return self._plans[calls]
 
     def pipe(self, algorithm: str, sender: int, receiver: int, channel: int, connection: int) -> Pipe:

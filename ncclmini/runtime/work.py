@@ -52,7 +52,7 @@ class Work:
         """Round after round, the oldest send and receive of each; and again from the start until none is left."""
         rounds: dict[int, dict[str, list[Message]]] = defaultdict(lambda: {"send": [], "recv": []})
         for message in messages:
-            number = self.member.clique.messages.round_of(*self._ends(message))
+            number = self.member.clique.messages.round_of(*message.call.ends(self.member.rank))
             rounds[number][message.call.collective].append(message)
         turns = {
             (sweep, number): pair
@@ -64,7 +64,7 @@ class Work:
     def _add_pair(self, number: int, pair: Pair) -> None:
         teams: dict[int, Batch] = self._copy_to_self(*pair) if number == 0 else {}
         for message in filter(None, pair) if number else ():
-            ends, unused = self._ends(message), message.buffer[:0]
+            ends, unused = message.call.ends(self.member.rank), message.buffer[:0]
             plan = self.member.clique.messages.plan(message.call, *ends)
             buffers = (
                 (message.buffer, unused) if message.call.collective == "send" else (unused, message.buffer)
@@ -89,10 +89,6 @@ class Work:
         size = min(send.buffer.size, recv.buffer.size)  # NCCL would write past the end of a short buffer
         call = Call("broadcast", size, "uint8", send.call.ranks, root=self.member.rank)
         return self._new_kernel(send.order, plan_copy(call), send.buffer[:size], recv.buffer[:size])
-
-    def _ends(self, message: Message) -> tuple[int, int]:
-        rank, peer = self.member.rank, message.call.root or 0
-        return (rank, peer) if message.call.collective == "send" else (peer, rank)
 
     def _new_kernel(self, order: Order, plan: Plan, send: Array, recv: Array) -> dict[int, Batch]:
         """Record the algorithm, and return its teams by channel."""

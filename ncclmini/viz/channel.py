@@ -8,6 +8,7 @@ from itertools import groupby, pairwise
 
 from ncclmini.errors import InvalidArgument
 from ncclmini.planning.channels import Channel
+from ncclmini.units import format_count
 from ncclmini.viz.palette import CARD, INK, MUTED, RULE, rank_colour
 from ncclmini.viz.svg import MAX_WIDTH, Canvas, Picture, Point, text_width
 
@@ -131,7 +132,7 @@ class _Branches:
                 _draw_gpu(canvas, channel, cell, point)
             if count := self.hidden.get(node):
                 x, y = (points[0][0] + points[-1][0]) / 2, points[0][1] + _BELOW + 12
-                canvas.text(x, y, f"+ {_count(count, 'node')}", size=12, fill=MUTED, anchor="middle")
+                canvas.text(x, y, f"+ {format_count(count, 'node')}", size=12, fill=MUTED, anchor="middle")
 
     def _spots(self, top: float) -> dict[int, list[Point]]:
         """Nodes go from left to right by number, so that a mirrored tree looks mirrored."""
@@ -159,7 +160,7 @@ def _picture(channel: Channel, panels: list[_Line | _Branches]) -> Picture:
         panel.draw(canvas, top + _HEADING)
         top += _HEADING + panel.height
     nodes, per_node = _nodes(channel), channel.gpus_per_node
-    shape = f"{_count(nodes, 'node')} of {_count(per_node, 'GPU')}."
+    shape = f"{format_count(nodes, 'node')} of {format_count(per_node, 'GPU')}."
     key = " Thick lines cross the network." if nodes > 1 else ""
     canvas.text(_MARGIN, top + 11, f"{shape} The numbers are ranks.{key}", size=12, fill=MUTED)
     return canvas.picture(" ".join([shape, *(panel.alt for panel in panels)]))
@@ -290,7 +291,3 @@ def _chain_pitch(channel: Channel) -> float:
 
 def _spelt(cells: list[Cell] | list[int], separator: str = ", ") -> str:
     return separator.join("…" if cell is None else str(cell) for cell in cells)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ncclmini.errors import InvalidArgument, unknown_name
+from ncclmini.units import ceil_div
 from ncclmini.viz.axis import Axis
 from ncclmini.viz.palette import CARD, FAINT, INK, MUTED, PROTOCOL_COLOURS, RULE, rank_colour
 from ncclmini.viz.svg import Picture, text_width
@@ -121,7 +122,7 @@ def line_chart(
     x_span = x.span([*_flat([c.x for c in curves]), *(e.x for e in extras if e.x is not None)])
     y_span = y.span([*_flat([c.y for c in curves]), *(e.y for e in extras if e.y is not None)])
     left = 52 + _widest([y.format(tick) for tick in y.tick_values(*y_span)])
-    card = height, title, left, top + 10 + 21 * -(-len(labels) // columns)
+    card = height, title, left, top + 10 + 21 * ceil_div(len(labels), columns)
     with _style(), _borrowed_axes(card, {"x": (x, x_span), "y": (y, y_span)}) as axes:
         lines = [_plot(axes, curve, index) for index, curve in enumerate(curves)]
         if labels:

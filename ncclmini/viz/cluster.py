@@ -12,6 +12,7 @@ from ncclmini.hardware.cluster import PRESETS, Cluster, IdealNetwork
 from ncclmini.hardware.devices import LOCAL_BANDWIDTH, NVSWITCH
 from ncclmini.hardware.node import Node
 from ncclmini.hardware.paths import CROSSES, Path, Wire, kind_of
+from ncclmini.units import format_count
 from ncclmini.viz.cluster_layout import MARGIN, NodeLayout
 from ncclmini.viz.palette import ALERT, CARD, FAINT, INK, MUTED, RULE, rank_colour, tint
 from ncclmini.viz.svg import MAX_WIDTH, Canvas, Picture, Point, text_width
@@ -40,7 +41,7 @@ def draw_cluster(cluster: Cluster, highlight: Path | None = None) -> Picture:
     places = _flow([label for _, label in key], top=layout.bottom + 30)
     canvas = Canvas(MAX_WIDTH, places[-1][1] + 20)
     canvas.text(MARGIN, 24, _shorten(cluster.name, 420, 16), size=15, bold=True)
-    size = f"{_count(cluster.gpus_per_node, 'GPU')} × {_count(cluster.nodes, 'node')}"
+    size = f"{format_count(cluster.gpus_per_node, 'GPU')} × {format_count(cluster.nodes, 'node')}"
     canvas.text(MAX_WIDTH - MARGIN, 24, size, size=15, anchor="end")
     for row, line in enumerate(caption):
         canvas.text(MARGIN, 48 + _LINE * row, line, fill=INK if row else ALERT, bold=not row)
@@ -54,7 +55,7 @@ def draw_cluster(cluster: Cluster, highlight: Path | None = None) -> Picture:
 
     counts = Counter(map(kind_of, node.names))
     nouns = {"cpu": "CPU", "switch": "PCIe switch", "nic": "NIC"}
-    parts = ", ".join(_count(counts[kind], noun) for kind, noun in nouns.items())
+    parts = ", ".join(format_count(counts[kind], noun) for kind, noun in nouns.items())
     facts = "; ".join(label for kind, label in key if kind in (*_COLOURS, "nic"))
     summary = f"{cluster.name}: {size}. A node has {parts}{' and an NVSwitch' * node.has_nvswitch}. {facts}."
     return canvas.picture(" ".join([summary, *caption]))
@@ -248,7 +249,7 @@ def _draw_ideal(ranks: int, network: IdealNetwork) -> Picture:
     column = 84
     canvas = Canvas(max(520, 2 * MARGIN + column * len(shown)), 196)
     canvas.text(MARGIN, 24, "ideal", size=15, bold=True)
-    canvas.text(canvas.width - MARGIN, 24, _count(ranks, "GPU"), size=15, anchor="end")
+    canvas.text(canvas.width - MARGIN, 24, format_count(ranks, "GPU"), size=15, anchor="end")
     label = "a network on which any GPU reaches any other"
     canvas.rect(MARGIN, 120, canvas.width - 2 * MARGIN, 30, stroke=RULE, label=label)
     for place, rank in enumerate(shown):
@@ -262,7 +263,7 @@ def _draw_ideal(ranks: int, network: IdealNetwork) -> Picture:
     ports = f"One port out and one in: α = {port.per_message_us:g} µs, B = {port.bandwidth:g} GB/s"
     ports += f", {port.latency_us:g} µs in flight" * (port.latency_us > 0)
     canvas.text(MARGIN, 174, ports, size=12, fill=MUTED)
-    return canvas.picture(f"The ideal cluster: {_count(ranks, 'GPU')} on {label}. {ports}.")
+    return canvas.picture(f"The ideal cluster: {format_count(ranks, 'GPU')} on {label}. {ports}.")
 
 
 def _number(bandwidth: float) -> str:
@@ -273,10 +274,6 @@ def _number(bandwidth: float) -> str:
 
 def _rate(bandwidth: float) -> str:
     return _number(bandwidth) + " GB/s" * (bandwidth != LOCAL_BANDWIDTH)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("es" if noun.endswith("ch") else "s") * (number != 1)
 
 
 def _shorten(text: str, room: float, size: float) -> str:

@@ -10,6 +10,7 @@ from ncclmini import protocols
 from ncclmini.course.compare import difference, show
 from ncclmini.course.exercise import Exercise, NotYet, trying
 from ncclmini.course.judges import same_as
+from ncclmini.units import ceil_div
 
 TITLE = "Protocols"
 
@@ -93,7 +94,7 @@ class FlagFormat:
     counts: tuple[int, ...]
 
     def pack(self, data: np.ndarray, step: int) -> np.ndarray:
-        lines = -(-data.size // self.line.count("D"))
+        lines = ceil_div(data.size, self.line.count("D"))
         is_flag = np.array([word == "F" for word in self.line * lines])
         wire = np.where(is_flag, step + 1, 0).astype(self.dtype)
         wire[np.flatnonzero(~is_flag)[: data.size]] = data
