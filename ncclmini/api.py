@@ -9,6 +9,7 @@ import numpy as np
 from ncclmini.buffers import block_length, checked_array, describe_call
 from ncclmini.engine.arithmetic import Array
 from ncclmini.engine.engine import Engine
+from ncclmini.engine.fitted import costs_of, time_label
 from ncclmini.engine.hang import RETURNED
 from ncclmini.engine.trace import Trace
 from ncclmini.errors import InvalidArgument
@@ -45,8 +46,7 @@ class Run:
         plan, call = self.plan, self.plan.call
         return (
             f"<{call.nccl_name} of {format_size(call.size)} on {call.ranks} ranks by {plan.algorithm} "
-            f"and {plan.protocol}: {format_time(self.time_us)}, simulated"
-            f"{'' if self.cluster.network else ' and not calibrated'}>"
+            f"and {plan.protocol}: {format_time(self.time_us)}, {time_label(self.cluster)}>"
         )
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
@@ -72,7 +72,8 @@ def run(
 ) -> Run:
     """Run one collective on `inputs`, which has one array for each rank and is left unchanged.
 
-    The connections are up already, as in a benchmark after its warm-up.
+    It is timed as nccl-tests would, as one of many calls in a row: the connections are up already, and the hosts
+    launch the next call while this one runs. So `time_us` is the GPUs' time, or the hosts' if they are slower.
     `algo` names one of NCCL's algorithms, or is a function `(rank, loop)` of your own. Yours gets each channel's
     part as a single loop, and FIFO slots large enough for any chunk of it, unless `env` sets their size.
     `in_place` makes NCCL's in-place form of the call, on copies of the inputs.
@@ -83,14 +84,14 @@ def run(
     custom, name = (algo, None) if callable(algo) else (None, algo)
     planner = Planner(cluster, Settings.read(env, algo=name, proto=proto, channels=channels, launch=launch))
     call, arrays = _checked_inputs(collective_named(collective), inputs, cluster.ranks, op, root)
-    engine = Engine(keep_slots)
+    engine = Engine(keep_slots, costs=costs_of(cluster))
     if custom and call.collective in EXCHANGES:
         raise InvalidArgument(
             f"{call.nccl_name} has no algorithm to replace. Write it with comm.send and comm.recv."
         )
-    world = World(engine, planner, HostCosts.of(planner), connected=True, fabric=fabric)
+    world = World(engine, planner, HostCosts.of(planner, None), connected=True, fabric=fabric)
     clique = Clique(world, planner, custom)
-    outputs = []
+    outputs, widest = [], 0
     for rank, array in enumerate(arrays):
         send, recv = _in_place_buffers(call, rank, array) if in_place else (array, _new_output(call, array))
         host, described = (
@@ -99,13 +100,14 @@ def run(
         )
         member = Member(clique, rank, registered=[send, recv] if registered else [])
         host.order(Order(member, *described, op, host.lanes[rank][0], None))
-        world.fates[rank] = RETURNED
+        world.fates[rank], widest = RETURNED, max(widest, host.widest_launch)
         outputs.append(recv if call.has_output(rank) else None)
     engine.run()
     print_log_if_asked(world)
     raise_if_stuck(world)
     chosen = clique.messages.plan_exchange(call) if call.collective in EXCHANGES else clique.plan(call)[0]
-    return Run(outputs, engine.trace.time_us, chosen, engine.trace, cluster)
+    pace_us = HostCosts.of(planner, engine.costs).pace_us(widest, cluster.gpus_per_node)
+    return Run(outputs, max(engine.trace.time_us, pace_us), chosen, engine.trace, cluster)
 
 
 def plan(

@@ -8,6 +8,7 @@ from typing import Any
 
 from ncclmini.communicator import Communicator
 from ncclmini.engine.engine import Engine
+from ncclmini.engine.fitted import costs_of
 from ncclmini.engine.trace import Trace
 from ncclmini.errors import InvalidArgument, NcclWarning
 from ncclmini.hardware.cluster import Cluster
@@ -55,7 +56,7 @@ class Simulation:
         settings = Settings.read(env, algo=algo, proto=proto, channels=channels, launch=launch)
         self._planner = Planner(cluster, settings)
         self._costs_us = launch_us, connect_us
-        HostCosts.of(self._planner, *self._costs_us)  # so that a bad figure fails here
+        HostCosts.of(self._planner, costs_of(cluster), *self._costs_us)  # so that a bad figure fails here
         self._max_kernels = (
             None if max_kernels is None else whole_number("max_kernels", max_kernels, minimum=1)
         )
@@ -84,9 +85,9 @@ class Simulation:
         program: Any,
         argument: Callable[[list[Communicator]], Any],
     ) -> list[Any]:
-        engine = Engine(self._keep_slots, self._max_kernels)
+        engine = Engine(self._keep_slots, self._max_kernels, costs_of(planner.cluster))
         self.trace, self.warnings = engine.trace, []
-        costs = HostCosts.of(planner, *self._costs_us)
+        costs = HostCosts.of(planner, engine.costs, *self._costs_us)
         world = World(engine, planner, costs, self._faults, self._connected, self._fabric)
         clique = Clique(world, planner)
         programs: list[Program] = []

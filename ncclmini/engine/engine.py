@@ -9,6 +9,7 @@ from ncclmini.engine.clock import Clock
 from ncclmini.engine.links import Queues
 from ncclmini.engine.pipe import Pipe
 from ncclmini.engine.trace import Ends, Trace
+from ncclmini.transports.costs import Costs
 from ncclmini.transports.route import Way
 
 if TYPE_CHECKING:
@@ -17,14 +18,17 @@ if TYPE_CHECKING:
 
 
 class Engine:
-    def __init__(self, keep_slots: bool = False, max_kernels: int | None = None) -> None:
+    def __init__(
+        self, keep_slots: bool = False, max_kernels: int | None = None, costs: Costs | None = None
+    ) -> None:
+        self.costs = costs
         self.clock = Clock()
         self.trace = Trace(keep_slots)
         self.max_kernels = max_kernels
         self.unfinished: dict[Task, None] = {}  # a set that keeps its order
         self.gpu_queues: dict[int, list[GpuTask]] = {}
         self.locks_free_at: dict[int, int] = {}
-        self._queues = Queues()
+        self._queues = Queues(self.clock)
 
     def new_pipe(self, ends: Ends, way: Way, slot_sizes: Mapping[str, int], slowdown: float) -> Pipe:
         return Pipe(ends, way, slot_sizes, self.clock, self._queues, self.trace, slowdown)

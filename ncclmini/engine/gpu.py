@@ -6,6 +6,7 @@ from functools import partial
 
 from ncclmini.engine.kernel import Kernel
 from ncclmini.engine.tasks import Task
+from ncclmini.units import to_ps
 
 Batch = list[tuple[Kernel, int]]  # teams that run side by side: a kernel, and the index of one of its teams
 
@@ -65,13 +66,20 @@ class Launch(GpuTask):
     blocks: dict[int, deque[Batch]]
 
     def _run(self) -> None:
+        engine = self.engine
         for kernel in self.kernels:
-            kernel.begin(self.engine.clock, self.engine.trace)
+            kernel.begin(engine.clock, engine.trace, engine.costs)
         self._busy = dict.fromkeys(self.blocks, 0)
-        for channel in self.blocks:
-            self._next_batch(channel)
         if not self.blocks:
             self.finish()
+        elif engine.costs:
+            engine.clock.after(to_ps(engine.costs.kernel_us), self._start_blocks)
+        else:
+            self._start_blocks()
+
+    def _start_blocks(self) -> None:
+        for channel in self.blocks:
+            self._next_batch(channel)
 
     def _next_batch(self, channel: int) -> None:
         if self.done:

@@ -12,6 +12,8 @@ from ncclmini.engine.trace import CallRecord, StepRecord, Trace
 from ncclmini.errors import InvalidUsage
 from ncclmini.planning.chunks import FIFO_VARIABLES
 from ncclmini.schedule import INPUT, OUTPUT, SCRATCH, Span, Step, Team
+from ncclmini.transports.costs import Costs
+from ncclmini.units import to_ps
 
 Connect = Callable[[int, int, int, int], Pipe]  # by sender, receiver, channel and connection
 Pipes = dict[int, Pipe]  # by peer
@@ -45,18 +47,25 @@ class Kernel:
         self._teams_left = len(record.teams)
         _check_schedule(record)
 
-    def begin(self, clock: Clock, trace: Trace) -> None:
-        self._clock, self._trace = clock, trace
+    def begin(self, clock: Clock, trace: Trace, costs: Costs | None) -> None:
+        self._clock, self._trace, self._costs = clock, trace, costs
         self.record.start_ps = clock.now
         self.record.end_ps = None if self._teams_left else clock.now
         trace.calls.append(self.record)
 
     def start_team(self, index: int, when_done: Callable[[], None]) -> None:
-        """Let a team run until it must wait. A pipe resumes it when something has changed."""
+        """Let a team run until it must wait. A pipe resumes it when something has changed, or else the clock."""
         steps = self._run_team(self.record.teams[index])
 
         def resume() -> None:
-            if wait := next(steps, None):
+            if not self._buffers:
+                return
+            wait = next(steps, None)
+            if isinstance(wait, int):
+                self.waits.pop(index, None)
+                self._clock.after(wait, resume)
+                return
+            if wait:
                 self.waits[index] = wait
                 if wait.for_data:
                     wait.pipe.wake_receiver = resume
@@ -90,12 +99,16 @@ class Kernel:
             [pipe for pipe in outgoing.values() if not pipe.has_room(slots)],
         )
 
-    def _run_team(self, team: Team) -> Iterator[Wait]:
-        """The heart of the simulator: for each slice of each step, wait, reduce, store, send and give credit."""
+    def _run_team(self, team: Team) -> Iterator[Wait | int]:
+        """The heart of the simulator: for each slice of each step, wait, reduce, store, send and give credit.
+
+        It yields what it waits for, or for how many picoseconds it is busy.
+        """
         protocol, slots = self._slotting.protocol, self._slotting.slots_per_slice
         clock, record, element_size = self._clock, self.record, self._dtype.itemsize
         incoming, outgoing = self._connect(team)
         who = record.number, record.actors.in_trace(team.rank), team.channel, team.name
+        costs = self._costs if team.rank == record.rank else None  # a switch keeps up with its links
         for number, step in enumerate(team.steps):
             began = clock.now
             sources = [incoming[peer] for peer in step.sources]
@@ -113,8 +126,14 @@ class Kernel:
                 value = self._compute(team, step, start, stop, received)
                 if self._registered and destinations:
                     value = value.copy()  # it may lie in the user's output, and the FIFO would keep that
+                peers = len(sources) + len(destinations)
+                busy = to_ps(costs.work_us(protocol, size, record.plan.threads, peers)) if costs else 0
                 for pipe in destinations:
-                    pipe.send(protocol, value.view(np.uint8), slots, step.chunk, index == 0, self._registered)
+                    pipe.send(
+                        protocol, value.view(np.uint8), slots, step.chunk, index == 0, self._registered, busy
+                    )
+                if busy:
+                    yield busy
                 for pipe in sources:
                     pipe.release(slots)
             self._trace.steps.append(StepRecord(*who, number, step, began, clock.now, team.connection))

@@ -51,7 +51,14 @@ class Pipe(Connection):
     # For the kernels
 
     def send(
-        self, protocol: str, payload: Bytes, slots: int, chunk: int, first_slice: bool, registered: bool
+        self,
+        protocol: str,
+        payload: Bytes,
+        slots: int,
+        chunk: int,
+        first_slice: bool,
+        registered: bool,
+        writing: int,
     ) -> None:
         """Fill the next slots. The caller has checked that there is room, and does not wait for the wire."""
         wire, step, now = PROTOCOLS[protocol].write(self, payload), self.send_step, self._clock.now
@@ -59,7 +66,9 @@ class Pipe(Connection):
         self.send_step += slots
         self._trace.add_transfer(transfer, wire)
         size = wire.size if self._way.overheads else payload.size
-        self._carrier.send(Parcel(protocol, step, slots, wire, size, first_slice, registered, transfer))
+        self._carrier.send(
+            Parcel(protocol, step, slots, wire, size, first_slice, registered, transfer, writing)
+        )
 
     def expect(self, slices: int, slots: int, addresses: Sequence[Bytes | None] = ()) -> None:
         """The receiver will want so many slices. If its output is registered, it says where each belongs."""
@@ -97,14 +106,16 @@ class Pipe(Connection):
 
     # For the carrier: see transports.route.Port
 
-    def move(self, stage: Stage, step: int, size: int, then: Then, messages: int = 1) -> int:
-        if stage not in self._legs:
-            self._legs[stage] = Leg(stage, self._queues, self._slowdown)
-        now = self._clock.now
-        start, arrival = self._legs[stage].book(now, size, messages)
-        self._trace.hops.append(Hop(self.ends, stage, step, size, now, start, arrival))
-        self._clock.after(arrival - now, then)
-        return start
+    def move(self, stage: Stage, step: int, size: int, then: Then, messages: int = 1) -> None:
+        self._leg(stage).cross(
+            size, messages, 0, self._crossed, stage, step, size, self._clock.now, then, None
+        )
+
+    def set_out(self, stage: Stage, parcel: Parcel, then: Then, messages: int = 1) -> None:
+        hop = stage, parcel.step, parcel.size, self._clock.now
+        self._leg(stage).cross(
+            parcel.size, messages, parcel.writing, self._crossed, *hop, then, parcel.record
+        )
 
     def after(self, time_us: float, then: Then) -> None:
         self._clock.after(to_ps(time_us), then)
@@ -150,6 +161,19 @@ class Pipe(Connection):
         if wake := self.wake_sender:
             self.wake_sender = None
             wake()
+
+    def _leg(self, stage: Stage) -> Leg:
+        if stage not in self._legs:
+            self._legs[stage] = self._queues.leg(stage, self._slowdown)
+        return self._legs[stage]
+
+    def _crossed(
+        self, start: int, stage: Stage, step: int, size: int, asked: int, then: Then, begun: Transfer | None
+    ) -> None:
+        if begun:
+            begun.start_ps = start
+        self._trace.hops.append(Hop(self.ends, stage, step, size, asked, start, self._clock.now))
+        then()
 
     def _due(self) -> Transfer | None:
         """The slice that the receiver reads next, if it has landed."""

@@ -118,6 +118,7 @@ class Cluster:
             quantity("latency_us", latency_us),
             quantity("alpha_us", alpha_us),
             int(atomic_bytes),
+            in_turns=True,
         )
         return cls(
             "ideal", whole_number("ranks", ranks, minimum=1), None, IdealNetwork(port, bool(overheads))

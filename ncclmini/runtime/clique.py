@@ -37,7 +37,11 @@ class Clique:
         world.ledgers.append(self.ledger)
         world.engine.trace.planners.append(planner)
         self._wiring = Wiring(
-            planner, f"communicator {self.ledger.number}", world.fabric, world.faults.shared_qp
+            planner,
+            f"communicator {self.ledger.number}",
+            world.engine.costs,
+            world.fabric,
+            world.faults.shared_qp,
         )
         self._slot_sizes = {protocol: slot_size(protocol, planner.settings) for protocol in PROTOCOLS}
         self._pipes: dict[tuple[int, int, int, bool, int], Pipe] = {}

@@ -29,6 +29,7 @@ class Host:
         self.watch = Watch(world.findings)
         self.unawaited: dict[object, tuple[str, Site | None]] = {}
         self.groups: list[Site | None] = []  # where each open group was started
+        self.widest_launch = 0  # in channels
         self.closed = False  # the program has been stopped from outside
         self._handled_outside = sys.exception()
         self._orders: list[Order] = []
@@ -97,10 +98,10 @@ class Host:
     def wait_for(self, task: Task | None) -> None:
         self.last = Task(self.world.engine, self.gpus[0], [self.last, task])
 
-    def launch_cost(self, gpu: int, site: Site | None) -> Task | None:
+    def launch_cost(self, gpu: int, site: Site | None, channels: int = 0) -> Task | None:
         """Pay for a launch, and return what the kernel must come after."""
-        costs = self.world.costs
-        return self.pause(gpu, costs.launch, "launch", site, costs.locked) if costs.launch else self.last
+        duration, locked = self.world.costs.of_launch(channels)
+        return self.pause(gpu, duration, "launch", site, locked) if duration else self.last
 
     def _issue_unless_grouped(self) -> None:
         self.groups.append(None)
@@ -148,8 +149,9 @@ class Host:
 
     def _launch(self, work: Work) -> None:
         member, first = work.member, work.orders[0]
+        self.widest_launch = max(self.widest_launch, len(work.blocks))
         lanes = list(dict.fromkeys(order.lane for order in work.orders))
-        paid = self.launch_cost(member.gpu, first.site) if work.blocks else self.last
+        paid = self.launch_cost(member.gpu, first.site, len(work.blocks)) if work.blocks else self.last
         name = first.name + (f" and {len(work.orders) - 1} more in its group" if len(work.orders) > 1 else "")
         after = [paid, member.last, *(lane.last for lane in lanes)]
         launch = Launch(self.world.engine, member.gpu, after, name, lanes[0].name, first.site)

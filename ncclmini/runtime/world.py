@@ -10,10 +10,10 @@ from ncclmini.errors import InvalidArgument
 from ncclmini.hardware.fabric import Fabric
 from ncclmini.planning.planner import Planner
 from ncclmini.runtime.faults import Faults
-from ncclmini.units import quantity, to_ps
+from ncclmini.transports.costs import Costs
+from ncclmini.units import PS_PER_US, quantity, to_ps
 
-# Our own round figures. On the ideal cluster the host costs nothing.
-LAUNCH_US, CONNECT_US = 4.0, 10_000.0
+CONNECT_US = 10_000.0  # a round figure of our own
 
 # The share of a launch for which a host has its node's CUDA driver to itself.
 _LOCKED_SHARE = {"process": 0.0, "thread": 0.25, "single": 1.0}
@@ -21,20 +21,43 @@ _LOCKED_SHARE = {"process": 0.0, "thread": 0.25, "single": 1.0}
 
 @dataclass(frozen=True)
 class HostCosts:
-    """In picoseconds: a kernel's launch, the part of it that excludes the node's other launches, and a set-up."""
+    """In picoseconds. On the ideal cluster the host costs nothing.
+
+    A launch takes `launch`, and `per_channel` for each channel with work. Of the former, `locked` excludes the
+    node's other launches. Setting up a connection takes `connect`.
+    """
 
     launch: int
+    per_channel: int
     locked: int
     connect: int
 
     @classmethod
     def of(
-        cls, planner: Planner, launch_us: float | None = None, connect_us: float | None = None
+        cls,
+        planner: Planner,
+        costs: Costs | None,
+        launch_us: float | None = None,
+        connect_us: float | None = None,
     ) -> "HostCosts":
-        real = planner.topology is not None
-        launch = to_ps(quantity("launch_us", LAUNCH_US * real if launch_us is None else launch_us))
-        connect = to_ps(quantity("connect_us", CONNECT_US * real if connect_us is None else connect_us))
-        return cls(launch, round(launch * _LOCKED_SHARE[planner.settings.launch]), connect)
+        usual = (costs.launch_us, costs.launch_per_channel_us) if costs else (0, 0)
+        launch, per_channel = map(
+            to_ps, usual if launch_us is None else (quantity("launch_us", launch_us), 0)
+        )
+        connect = to_ps(
+            quantity("connect_us", CONNECT_US * bool(costs) if connect_us is None else connect_us)
+        )
+        return cls(launch, per_channel, round(launch * _LOCKED_SHARE[planner.settings.launch]), connect)
+
+    def of_launch(self, channels: int) -> tuple[int, int]:
+        """How long one launch takes, and for how much of that the node's other launches must wait."""
+        duration = self.launch + channels * self.per_channel
+        return duration, duration if self.locked == self.launch else self.locked
+
+    def pace_us(self, channels: int, gpus_per_node: int) -> float:
+        """The shortest time from one call to the next that a node's hosts can keep up."""
+        duration, locked = self.of_launch(channels)
+        return max(duration, gpus_per_node * locked) / PS_PER_US if channels else 0.0
 
 
 @dataclass

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ncclmini.hardware.fabric import Fabric
 from ncclmini.planning.heads import NETWORK, RANK
 from ncclmini.planning.planner import Planner
+from ncclmini.transports.costs import Costs
 from ncclmini.transports.ideal import ideal_route
 from ncclmini.transports.local import p2p_route, shm_route
 from ncclmini.transports.net import NetConnection
@@ -18,6 +19,7 @@ class Wiring:
 
     planner: Planner
     name: str
+    costs: Costs | None  # none on the ideal cluster
     fabric: Fabric | None = None
     shared_qp: bool = False
 
@@ -29,20 +31,24 @@ class Wiring:
         if cluster.network:
             return ideal_route(cluster.network, source, target)
         assert cluster.node
+        assert self.costs
         transport = planner.transport(sender, receiver, channel, algorithm)
         name, node = f"channel {channel} for {purpose} of {self.name}", source // cluster.gpus_per_node
         if transport.kind == "P2P":
-            return p2p_route(transport, node, f"P2P from {source} to {target}, {name}")
+            return p2p_route(transport, node, f"P2P from {source} to {target}, {name}", self.costs)
         if transport.kind == "SHM":
-            return shm_route(transport, node)
-        options = planner.settings, self.fabric, self.shared_qp
+            return shm_route(transport, node, self.costs)
+        options = planner.settings, self.costs, self.fabric, self.shared_qp
         return NetConnection(cluster.node, transport, source, target, name, *options).route()
 
     def _way_of_switch(self, sender: int, receiver: int, algorithm: str) -> Way:
         planner, (rank, switch) = self.planner, sorted((sender, receiver))
         hardware = planner.cluster.node
         assert hardware
+        assert self.costs
         node, gpu = divmod(planner.gpus[rank], len(hardware.gpus))
         if planner.actors.kind(switch) == NETWORK:
-            return sharp_route(hardware, node, planner.uplink(rank, algorithm), switch == receiver)
-        return nvswitch_route(hardware, node, gpu, switch == receiver)
+            return sharp_route(
+                hardware, node, planner.uplink(rank, algorithm), switch == receiver, self.costs
+            )
+        return nvswitch_route(hardware, node, gpu, switch == receiver, self.costs)

@@ -3,6 +3,7 @@
 from ncclmini.hardware.link import Link
 from ncclmini.hardware.paths import Path
 from ncclmini.planning.transport import Transport
+from ncclmini.transports.costs import Costs
 from ncclmini.transports.route import RECEIVER, SENDER, Stage
 from ncclmini.transports.shared_fifo import Route
 from ncclmini.transports.wires import flight_us, links_of
@@ -11,9 +12,9 @@ from ncclmini.transports.wires import flight_us, links_of
 PEER_SHARE_ACROSS_SOCKETS = 1 / 3
 
 
-def p2p_route(transport: Transport, node: int, name: str) -> Route:
+def p2p_route(transport: Transport, node: int, name: str, costs: Costs) -> Route:
     (path,) = transport.paths
-    links, flight = links_of(path, node) + _forwarding(path, node), flight_us(path)
+    links, flight = links_of(path, node, costs.nvlink_share) + _forwarding(path, node), flight_us(path, costs)
     shortcut = Stage("sender writes the receiver's buffer", links, flight, lane=name)
     read = Stage("receiver reads the FIFO in the sender's memory", links, flight, lane=name)
     last_copy = ""
@@ -33,28 +34,33 @@ def p2p_route(transport: Transport, node: int, name: str) -> Route:
         shortcut=shortcut if transport.relay is None else None,
         read=read if transport.read else None,
         last_copy=last_copy,
-        fence_us=2 * flight,
+        fence_us=costs.fence_us + 2 * flight,
         credit_us=flight,
     )
 
 
-def shm_route(transport: Transport, node: int) -> Route:
+def shm_route(transport: Transport, node: int, costs: Costs) -> Route:
     """No CPU copies anything: the two kernels write and read the host's memory themselves."""
     there, onward = transport.paths
+    out, back = flight_us(there, costs), flight_us(onward, costs)
     stages = (
         Stage(
             "sender writes the FIFO in host memory",
-            links_of(there, node),
-            flight_us(there),
+            links_of(there, node, costs.nvlink_share),
+            out,
             SENDER,
             "host memory",
         ),
         Stage(
-            "receiver reads the FIFO in host memory", links_of(onward, node), flight_us(onward), "host memory"
+            "receiver reads the FIFO in host memory",
+            links_of(onward, node, costs.nvlink_share),
+            back,
+            "host memory",
         ),
     )
-    both = flight_us(there) + flight_us(onward)
-    return Route(transport=transport.name, stages=stages, fence_us=2 * flight_us(there), credit_us=both)
+    return Route(
+        transport=transport.name, stages=stages, fence_us=costs.fence_us + 2 * out, credit_us=out + back
+    )
 
 
 def _forwarding(path: Path, node: int) -> tuple[Link, ...]:

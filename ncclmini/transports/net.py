@@ -2,21 +2,23 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 from ncclmini.errors import InvalidUsage
 from ncclmini.hardware.fabric import Fabric
 from ncclmini.hardware.link import Link
 from ncclmini.hardware.node import Node
+from ncclmini.hardware.paths import Path
 from ncclmini.planning.transport import Transport
 from ncclmini.settings import PROTOCOLS, Settings
+from ncclmini.transports.costs import Costs
 from ncclmini.transports.proxy import Places, ProxyRoute
 from ncclmini.transports.route import RECEIVER, RECV_PROXY, SEND_PROXY, SENDER, Stage
-from ncclmini.transports.sockets import Socket, SocketStages
-from ncclmini.transports.verbs import QueuePair, Verbs, VerbsStages
-from ncclmini.transports.wires import NETWORK_US, PCIE_US, flight_us, links_of, nic_port
+from ncclmini.transports.sockets import SocketStages
+from ncclmini.transports.verbs import QueuePair, VerbsStages
+from ncclmini.transports.wires import PCIE_US, flight_us, links_of, nic_port
 
-POST_US = 1.0  # of a proxy's time, for each message
+# Round figures of our own: no measured machine uses sockets, or shows its flush apart from its network.
 SOCKET_CALL_US, SOCKET_COPY_BANDWIDTH, TCP_US = 3.0, 5.0, 10.0
 SETTLE_US = 2.0  # from a completion until the write is in GPU memory, on hardware that needs a flush
 
@@ -31,6 +33,7 @@ class NetConnection:
     receiver: int
     name: str
     settings: Settings
+    costs: Costs
     fabric: Fabric | None = None
     shared_qp: bool = False
 
@@ -42,7 +45,7 @@ class NetConnection:
             places={protocol: self._places(protocol) for protocol in PROTOCOLS},
             new_tail=Stage("new tail", (), PCIE_US, RECV_PROXY, RECEIVER, copy=False),
             new_head=Stage("new head", (), PCIE_US, SEND_PROXY, SENDER, copy=False),
-            network=partial(Socket, self._socket()) if socket else partial(Verbs, self._verbs()),
+            network=self._socket() if socket else self._verbs(),
         )
 
     def _places(self, protocol: str) -> Places:
@@ -52,15 +55,23 @@ class NetConnection:
         relayed = "the relay GPU" if self.transport.relay is not None else "its own memory"
         place = "host memory" if home.startswith("cpu") else relayed
         fill = Stage(
-            f"sender writes the FIFO in {place}", links_of(filling, here), flight_us(filling), SENDER, SENDER
+            f"sender writes the FIFO in {place}",
+            self._links(filling, here),
+            flight_us(filling, self.costs),
+            SENDER,
+            SENDER,
         )
         news, flights = ("flags are complete", 0) if protocol == "LL" else ("fence and new tail", 2)
-        announce = Stage(news, (), flights * PCIE_US, SENDER, SEND_PROXY, copy=False)
+        fence_us = self.costs.fence_us if protocol == "Simple" else 0
+        announce = Stage(news, (), fence_us + flights * PCIE_US, SENDER, SEND_PROXY, copy=False)
         if self.transport.gdr_recv:
             return Places(fill, announce, None)
         reading = path(self._recv_fifo, self._gpu(self.receiver))
         drain = Stage(
-            "receiver reads the FIFO in host memory", links_of(reading, there), flight_us(reading), RECEIVER
+            "receiver reads the FIFO in host memory",
+            self._links(reading, there),
+            flight_us(reading, self.costs),
+            RECEIVER,
         )
         return Places(fill, announce, drain)
 
@@ -89,8 +100,15 @@ class NetConnection:
         # On PCIe a read cannot overtake the writes before it, and its answer still has to come back.
         flush = Stage("RDMA_READ to flush", (), SETTLE_US + PCIE_US, RECV_PROXY, RECV_PROXY, copy=False)
         return VerbsStages(
-            Stage("clear to send", (), NETWORK_US, RECV_PROXY, SEND_PROXY, lane, copy=False),
-            Stage("isend", (self._proxy(self._drivers[0], POST_US),), 0, SEND_PROXY, SEND_PROXY, copy=False),
+            Stage("clear to send", (), self.costs.network_us, RECV_PROXY, SEND_PROXY, lane, copy=False),
+            Stage(
+                "isend",
+                (self._proxy(self._drivers[0], self.costs.post_us),),
+                0,
+                SEND_PROXY,
+                SEND_PROXY,
+                copy=False,
+            ),
             tuple(self._queue_pair(number) for number in range(count)),
             bool(setting("NCCL_IB_SPLIT_DATA_ON_QPS", 0)),
             setting("NCCL_IB_AR_THRESHOLD", 8192) if adaptive else math.inf,
@@ -104,11 +122,11 @@ class NetConnection:
 
         def writes(verb: str) -> dict[str, Stage]:
             return {
-                name: Stage(verb, way, NETWORK_US, SEND_PROXY, RECV_PROXY, lane)
+                name: Stage(verb, way, self.costs.network_us, SEND_PROXY, RECV_PROXY, lane)
                 for name, way in links.items()
             }
 
-        flight = NETWORK_US + sum(link.latency_us for link in links["Simple"])
+        flight = self.costs.network_us + sum(link.latency_us for link in links["Simple"])
         closing = Stage("empty RDMA_WRITE_WITH_IMM", (), flight, SEND_PROXY, RECV_PROXY, lane, copy=False)
         return QueuePair(writes("RDMA_WRITE"), writes("RDMA_WRITE_WITH_IMM"), closing)
 
@@ -117,13 +135,16 @@ class NetConnection:
         hardware, (nic_out, nic_in) = self.hardware, self._nics
         here, there = self._node(self.sender), self._node(self.receiver)
         links = [
-            *links_of(hardware.path(self._send_fifo(protocol), f"nic{nic_out}"), here),
-            nic_port(hardware, here, nic_out, "out"),
+            *self._links(hardware.path(self._send_fifo(protocol), f"nic{nic_out}"), here),
+            nic_port(hardware, here, nic_out, "out", self.costs),
             *(self.fabric.links(hardware, (here, nic_out), (there, nic_in), flow) if self.fabric else ()),
-            nic_port(hardware, there, nic_in, "in"),
-            *links_of(hardware.path(f"nic{nic_in}", self._recv_fifo), there),
+            nic_port(hardware, there, nic_in, "in", self.costs),
+            *self._links(hardware.path(f"nic{nic_in}", self._recv_fifo), there),
         ]
         return tuple(dict.fromkeys(links))
+
+    def _links(self, path: Path, node: int) -> tuple[Link, ...]:
+        return links_of(path, node, self.costs.nvlink_share)
 
     def _send_fifo(self, protocol: str) -> str:
         """The proxy itself polls LL's flags, so that FIFO is in host memory even with GPUDirect RDMA."""

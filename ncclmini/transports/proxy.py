@@ -5,13 +5,13 @@ Its counters chase one another, in slots (src/transport/net.cc in NCCL). A `Netw
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
 from ncclmini.planning.chunks import SLOTS
 from ncclmini.protocols import PROTOCOLS
-from ncclmini.transports.route import Parcel, Port, Stage, Way
+from ncclmini.transports.route import Itinerary, Parcel, Port, Stage, Way
 
 
 class Network(Protocol):
@@ -20,6 +20,13 @@ class Network(Protocol):
 
     def isend(self, parcel: Parcel) -> bool:
         """False: not now, try again."""
+
+
+class NetworkStages(Protocol):
+    def open(self, proxies: "Proxies") -> Network: ...
+
+    def itinerary(self, protocol: str, before: tuple[Stage, ...]) -> Itinerary:
+        """The stages `before`, and then those from one proxy to the other."""
 
 
 @dataclass(frozen=True)
@@ -36,10 +43,18 @@ class ProxyRoute(Way):
     places: dict[str, Places]  # by protocol
     new_tail: Stage
     new_head: Stage
-    network: Callable[["Proxies"], Network]
+    network: NetworkStages
 
     def open(self, port: Port) -> "Proxies":
         return Proxies(self, port)
+
+    def itinerary(self, protocol: str) -> Itinerary:
+        places = self.places[protocol]
+        so_far = self.network.itinerary(protocol, (places.fill, places.announce))
+        after = (self.new_tail if PROTOCOLS[protocol].fenced else None, places.drain)
+        return replace(
+            so_far, stages=(*so_far.stages, *filter(None, after)), head_us=self.new_head.latency_us
+        )
 
 
 class InOrder:
@@ -70,7 +85,7 @@ class Proxies:
         self._wanted: deque[range] = deque()
         self._filling, self._sends = InOrder(self._ready.append), InOrder(self._advance_head)
         self._receives = InOrder(self._advance_tail)
-        self._network = route.network(self)
+        self._network = route.network.open(self)
 
     # The sending end
 
@@ -78,7 +93,7 @@ class Proxies:
         places, parcel.direct = self.route.places[parcel.protocol], False
         self._filling.start(parcel)
         announce = partial(self.port.move, places.announce, parcel.step, 0, partial(self._filled, parcel))
-        parcel.record.start_ps = self.port.move(places.fill, parcel.step, parcel.size, announce)
+        self.port.set_out(places.fill, parcel, announce)
 
     def _filled(self, parcel: Parcel) -> None:
         self._filling.finish(parcel)

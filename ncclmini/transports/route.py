@@ -1,7 +1,7 @@
 """What a transport is to the engine: stages that a slot passes through, and a carrier that takes it along them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from ncclmini.hardware.link import Link
@@ -14,7 +14,7 @@ Then = Callable[[], object]
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """One leg of the way. A message holds all its links at once, and arrives whole before the next leg starts.
+    """One leg of the way. A message is on all its links at once, and arrives whole before the next leg starts.
 
     Links with the same name are the same link, whichever connections use them. Messages in one `lane` never
     overtake one another; by default a stage is its own lane. A stage that is no `copy` only carries a signal.
@@ -31,7 +31,10 @@ class Stage:
 
 @dataclass(eq=False)
 class Parcel:
-    """A slice in transit. `size` is what it costs the links, and `direct` says that its buffers are registered."""
+    """A slice in transit. `size` is what it costs the links, and `direct` says that its buffers are registered.
+
+    The sending kernel takes `writing` picoseconds over it, while its first bytes are already on their way.
+    """
 
     protocol: str
     step: int
@@ -41,6 +44,7 @@ class Parcel:
     first_slice: bool
     direct: bool
     record: Any
+    writing: int
 
     @property
     def end(self) -> int:
@@ -50,8 +54,11 @@ class Parcel:
 class Port(Protocol):
     """What the engine lets a carrier do with its connection."""
 
-    def move(self, stage: Stage, step: int, size: int, then: Then, messages: int = 1) -> int:
-        """Queue for a stage, and cross it. Returns when the bytes will set out."""
+    def move(self, stage: Stage, step: int, size: int, then: Then, messages: int = 1) -> None:
+        """Queue for a stage, and cross it."""
+
+    def set_out(self, stage: Stage, parcel: Parcel, then: Then, messages: int = 1) -> None:
+        """The same for a parcel's first stage, which cannot end before the kernel has written it all."""
 
     def after(self, time_us: float, then: Then) -> None: ...
 
@@ -84,6 +91,25 @@ class Carrier(Protocol):
         """The receiving kernel has read everything before `step`."""
 
 
+@dataclass(frozen=True)
+class Itinerary:
+    """What a carrier does with a slice, as a table. It is all that a prediction needs to know of a connection.
+
+    - `gates`: the stages, by index, that wait for a free slot at the receiver, and how many slots they may be ahead.
+    - `credit_us`: how long the news of a free slot takes to get there.
+    - `sent_after`: the sender has a FIFO of its own, and hears `head_us` after so many stages that a slot is free.
+      None: there is one FIFO, and the sending kernel itself waits for the credit.
+    - `needs_data`: the stages that an empty slice skips.
+    """
+
+    stages: tuple[Stage, ...]
+    credit_us: float = 0.0
+    gates: dict[int, int] = field(default_factory=dict)
+    sent_after: int | None = None
+    head_us: float = 0.0
+    needs_data: tuple[int, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Way:
     """How one connection runs. `transport` is its name in NCCL's log.
@@ -101,4 +127,7 @@ class Way:
         return self.first_copy, self.last_copy
 
     def open(self, port: Port) -> Carrier:
+        raise NotImplementedError
+
+    def itinerary(self, protocol: str) -> Itinerary:
         raise NotImplementedError

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ncclmini.protocols import PROTOCOLS
-from ncclmini.transports.route import Parcel, Port, Stage, Way
+from ncclmini.transports.route import Itinerary, Parcel, Port, Stage, Way
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +32,10 @@ class Route(Way):
 
     def open(self, port: Port) -> "SharedFifo":
         return SharedFifo(self, port)
+
+    def itinerary(self, protocol: str) -> Itinerary:
+        fence = (Stage("fence and new tail", (), self.fence_us),) if PROTOCOLS[protocol].fenced else ()
+        return Itinerary(self.stages_of(protocol) + fence, self.credit_us)
 
 
 class SharedFifo:
@@ -62,17 +66,12 @@ class SharedFifo:
             stages = (
                 (route.shortcut,) if parcel.direct and route.shortcut else route.stages_of(parcel.protocol)
             )
-            parcel.record.start_ps = self._travel(parcel, stages)
-
-    def _travel(self, parcel: Parcel, stages: tuple[Stage, ...]) -> int:
-        onward = partial(self._arrive, parcel, stages[1:])
-        return self._port.move(
-            stages[0], parcel.step, parcel.size, onward, self._route.overheads or parcel.first_slice
-        )
+            onward = partial(self._arrive, parcel, stages[1:])
+            self._port.set_out(stages[0], parcel, onward, route.overheads or parcel.first_slice)
 
     def _arrive(self, parcel: Parcel, further: tuple[Stage, ...]) -> None:
         if further:
-            self._travel(parcel, further)
+            self._port.move(further[0], parcel.step, parcel.size, partial(self._arrive, parcel, further[1:]))
             return
         self._port.land(parcel)
         if PROTOCOLS[parcel.protocol].fenced:

@@ -6,7 +6,7 @@ from functools import partial
 
 from ncclmini.planning.chunks import SLOTS
 from ncclmini.transports.proxy import Proxies
-from ncclmini.transports.route import Parcel, Stage
+from ncclmini.transports.route import Itinerary, Parcel, Stage
 
 WINDOW = SLOTS  # how far TCP's buffers let the sender get ahead of the receiver's offers, in slots
 
@@ -16,6 +16,14 @@ class SocketStages:
     write: Stage
     wire: Stage
     read: Stage
+
+    def open(self, proxies: Proxies) -> "Socket":
+        return Socket(self, proxies)
+
+    def itinerary(self, protocol: str, before: tuple[Stage, ...]) -> Itinerary:
+        write = len(before)
+        stages = (*before, self.write, self.wire, self.read)
+        return Itinerary(stages, gates={write: WINDOW, write + 2: 0}, sent_after=write + 1)
 
 
 class Socket:

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import cycle
 
 from ncclmini.transports.proxy import Proxies
-from ncclmini.transports.route import Parcel, Stage
+from ncclmini.transports.route import Itinerary, Parcel, Stage
 from ncclmini.units import ceil_div, round_up
 
 CTS_BYTES = 64
@@ -31,6 +31,20 @@ class VerbsStages:
     close_above: float  # under adaptive routing, larger writes may arrive out of order and need a closing one
     settle: Stage | None
     flush: Stage | None
+
+    def open(self, proxies: Proxies) -> "Verbs":
+        return Verbs(self, proxies)
+
+    def itinerary(self, protocol: str, before: tuple[Stage, ...]) -> Itinerary:
+        """Without a fabric all the QPs take the same path, so the first stands for them all."""
+        post, flush = len(before), (self.flush,) if self.flush and protocol == "Simple" else ()
+        return Itinerary(
+            (*before, self.post, self.queue_pairs[0].write[protocol], *flush),
+            self.clear_to_send.latency_us,
+            gates={post: 0},
+            sent_after=post + 2,
+            needs_data=(post + 2,) if flush else (),
+        )
 
 
 class Verbs:

@@ -1,24 +1,28 @@
-"""A real cluster's wires as links that messages queue for, and what crossing them costs.
-
-Bandwidths are NCCL's planning figures. The other costs are round figures of our own, and are not calibrated.
-"""
+"""A real cluster's wires as links that messages queue for, and what crossing them costs."""
 
 from ncclmini.hardware.link import Link
 from ncclmini.hardware.node import Node
 from ncclmini.hardware.paths import Path
+from ncclmini.transports.costs import Costs
 
-NVLINK_US, PCIE_US, NETWORK_US = 0.6, 1.0, 1.5  # one flight
-
-
-def links_of(path: Path, node: int) -> tuple[Link, ...]:
-    return tuple(Link(f"node {node} {wire.source} → {wire.target}", wire.bandwidth) for wire in path.wires)
+PCIE_US = 1.0  # one flight. A round figure of our own: the measurements cannot tell it from the network's.
 
 
-def flight_us(path: Path) -> float:
+def links_of(path: Path, node: int, nvlink_share: float) -> tuple[Link, ...]:
+    return tuple(
+        Link(
+            f"node {node} {wire.source} → {wire.target}",
+            wire.bandwidth * (nvlink_share if wire.kind == "NVLink" else 1),
+        )
+        for wire in path.wires
+    )
+
+
+def flight_us(path: Path, costs: Costs) -> float:
     kinds = {wire.kind for wire in path.wires}
-    return 0.0 if not kinds else NVLINK_US if kinds <= {"NVLink", "C2C"} else PCIE_US
+    return 0.0 if not kinds else costs.nvlink_us if kinds <= {"NVLink", "C2C"} else PCIE_US
 
 
-def nic_port(hardware: Node, node: int, nic: int, way: str) -> Link:
+def nic_port(hardware: Node, node: int, nic: int, way: str, costs: Costs) -> Link:
     """A NIC's cable, "out" or "in"."""
-    return Link(f"node {node} nic{nic} {way}", hardware.nics[nic].bandwidth)
+    return Link(f"node {node} nic{nic} {way}", hardware.nics[nic].bandwidth * costs.nic_share)
