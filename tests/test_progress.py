@@ -1,0 +1,130 @@
+import io
+import sys
+
+import nbformat
+import pytest
+from jupyter_client.manager import start_new_kernel
+from nbclient import NotebookClient
+
+from ncclmini.progress import progress
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+    def visible(self):
+        """The line as a person sees it, after each carriage return has drawn over the last."""
+        line = ""
+        for stroke in self.getvalue().split("\r"):
+            line = stroke + line[len(stroke) :]
+        return line.rstrip()
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    seconds = [0.0]
+    monkeypatch.setattr("ncclmini.progress.monotonic", lambda: seconds[0])
+    monkeypatch.setenv("COLUMNS", "80")
+    return seconds
+
+
+def stderr_as(kind, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", kind())
+    return sys.stderr
+
+
+def test_the_bar_appears_after_a_second_follows_the_work_and_goes(clock, monkeypatch):
+    terminal = stderr_as(Terminal, monkeypatch)
+    with progress(8, "Sweep") as advance:
+        clock[0] = 0.9
+        advance()
+        assert terminal.getvalue() == ""
+        clock[0] = 1.1
+        advance()
+        assert terminal.visible() == "Sweep [######------------------]  25%"
+        clock[0] = 2
+        advance(4)
+        assert terminal.visible() == "Sweep [##################------]  75%"
+    assert terminal.visible() == ""
+    assert "\n" not in terminal.getvalue()
+
+
+def test_short_work_writes_nothing(clock, monkeypatch):
+    terminal = stderr_as(Terminal, monkeypatch)
+    with progress(1, "Sweep") as advance:
+        advance()
+    assert terminal.getvalue() == ""
+
+
+def test_a_pipe_gets_nothing(clock, monkeypatch):
+    pipe = stderr_as(io.StringIO, monkeypatch)
+    with progress(2, "Sweep") as advance:
+        clock[0] = 60
+        advance()
+    assert pipe.getvalue() == ""
+
+
+def test_a_burst_of_calls_draws_once(clock, monkeypatch):
+    terminal = stderr_as(Terminal, monkeypatch)
+    with progress(1000, "Sweep") as advance:
+        clock[0] = 2
+        for _ in range(1000):
+            advance()
+        assert terminal.getvalue().count("Sweep") == 1
+
+
+@pytest.mark.parametrize("total", [0, 3])
+def test_a_total_that_was_too_low_stops_at_full(clock, monkeypatch, total):
+    terminal = stderr_as(Terminal, monkeypatch)
+    with progress(total, "Run") as advance:
+        clock[0] = 2
+        advance(5)
+        assert terminal.visible() == "Run [########################] 100%"
+
+
+def test_a_long_label_does_not_wrap_and_an_interrupt_erases_it(clock, monkeypatch):
+    terminal = stderr_as(Terminal, monkeypatch)
+
+    def interrupted():
+        with progress(2, "long " * 40) as advance:
+            clock[0] = 2
+            advance()
+            assert len(terminal.visible()) == 79
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    assert terminal.visible() == ""
+
+
+SLOW_CELL = """
+import itertools, ncclmini.progress as module
+module.monotonic = itertools.count(step=5).__next__
+with module.progress(2, "<b>Run</b>") as advance:
+    advance()
+    advance()
+"""
+
+
+def test_a_watched_notebook_gets_one_display_that_ends_empty():
+    manager, client = start_new_kernel()
+    messages = []
+    try:
+        client.execute_interactive(SLOW_CELL, allow_stdin=True, output_hook=messages.append, timeout=120)
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+    outputs = [message for message in messages if message["msg_type"] not in ("status", "execute_input")]
+    assert [output["msg_type"] for output in outputs] == ["display_data", *["update_display_data"] * 2]
+    assert len({output["content"]["transient"]["display_id"] for output in outputs}) == 1
+    half, full, last = (output["content"]["data"] for output in outputs)
+    assert '&lt;b&gt;Run&lt;/b&gt; <progress value="0.500">' in half["text/html"]
+    assert full["text/plain"].endswith("100%")
+    assert last == {}
+
+
+def test_a_notebook_run_in_batch_gets_no_output():
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(SLOW_CELL)])
+    NotebookClient(notebook).execute()
+    assert notebook.cells[0].outputs == []
