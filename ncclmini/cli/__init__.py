@@ -1,0 +1,84 @@
+"""The `ncclmini` command.
+
+A subcommand is a module in `COMMANDS`, with a `SUMMARY`, `add_arguments(parser)` and `run(arguments)`. Each is
+imported even for `--help`, so it imports Matplotlib or the course only inside the function that needs them.
+"""
+
+import io
+import sys
+import warnings
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+from ncclmini.cli import perf, plan
+from ncclmini.cli.messages import say
+from ncclmini.errors import InvalidArgument, NcclError
+
+COMMANDS = {"perf": perf, "plan": plan}
+
+# The last two are what a shell reports for a program that SIGINT or SIGPIPE ends.
+_FAILED, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InvalidArgument(f"{message}. See '{self.prog} --help'.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command line, and return its exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every console has µ and α
+    try:
+        try:
+            _run(argv)
+        finally:
+            sys.stdout.flush()  # a closed pipe or a full disk may show only now
+    except NcclError as error:
+        say("error", str(error))
+        return _FAILED
+    except OverflowError:
+        say("error", "A number is too large to simulate. Check the speeds, sizes and counts that you gave.")
+        return _FAILED
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except OSError as error:
+        with suppress(OSError):
+            sys.stdout.close()  # or Python tries to flush it again on exit, and complains
+        if isinstance(error, BrokenPipeError):
+            return _PIPE_CLOSED
+        say("error", str(error))
+        return _FAILED
+    return 0
+
+
+def _run(argv: Sequence[str] | None) -> None:
+    parser = _parser()
+    arguments = parser.parse_args(argv)
+    if arguments.command is None:
+        parser.print_help()
+        return
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        COMMANDS[arguments.command].run(arguments)
+    for message in dict.fromkeys(str(warning.message) for warning in caught):  # a sweep repeats each one
+        say("warning", message)
+
+
+def _parser() -> ArgumentParser:
+    # Without abbreviations, a new flag cannot break a script that worked.
+    parser = _Parser(prog="ncclmini", description="A small NCCL on simulated GPUs.", allow_abbrev=False)
+    commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+    for name, command in COMMANDS.items():
+        command.add_arguments(
+            commands.add_parser(
+                name,
+                help=command.SUMMARY,
+                description=command.__doc__,
+                formatter_class=RawDescriptionHelpFormatter,
+                allow_abbrev=False,
+            )
+        )
+    return parser

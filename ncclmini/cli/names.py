@@ -1,0 +1,51 @@
+"""nccl-tests' names for collectives, types and operators, and what ncclmini calls them."""
+
+from pathlib import PurePath
+from typing import Any
+
+from ncclmini.errors import InvalidArgument, unknown_name
+from ncclmini.planning.call import TIMED, PreMulSum, collective_named
+
+# Both in the order in which nccl-tests goes through "all".
+TYPES = {
+    **{name: name for name in ("int8", "uint8", "int32", "uint32", "int64", "uint64")},
+    "half": "float16",
+    "float": "float32",
+    "double": "float64",
+    "bfloat16": "bfloat16",
+    "f8e4m3": "float8_e4m3fn",
+    "f8e5m2": "float8_e5m2",
+}
+OPERATORS: dict[str, Any] = {
+    **{name: name for name in ("sum", "prod", "max", "min", "avg")},
+    "mulsum": PreMulSum(1),  # the scalar's value has no bearing on the time
+}
+
+
+def collective_of(program: str) -> str:
+    """From "all_reduce", "AllReduce", "all_reduce_perf" or "./build/all_reduce_perf"."""
+    return collective_named(PurePath(program).name.removesuffix("_mpi").removesuffix("_perf"), TIMED)
+
+
+def program_of(collective: str) -> str:
+    return {"all_to_all": "alltoall", "send_recv": "sendrecv"}.get(collective, collective) + "_perf"
+
+
+def type_of(text: str) -> str:
+    """nccl-tests' name for a type, from that or from NumPy's."""
+    for name, numpy_name in TYPES.items():
+        if text.lower() in (name, numpy_name):
+            return name
+    raise InvalidArgument(unknown_name("datatype", text, TYPES))
+
+
+def operator_of(text: str) -> str:
+    if text.lower() not in OPERATORS:
+        raise InvalidArgument(unknown_name("operator", text, OPERATORS))
+    return text.lower()
+
+
+def root_of(text: str) -> int:
+    if not text.isdecimal():
+        raise InvalidArgument(f"--root needs a rank, such as 0, not {text!r}.")
+    return int(text)

@@ -1,0 +1,145 @@
+"""Print the table that nccl-tests would print, from simulated times.
+
+example: ncclmini perf all_reduce --cluster dgx-h100 --nodes 4 -b 8 -e 8G -f 2
+"""
+
+import re
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
+
+from ncclmini.cli import names
+from ncclmini.cli.cluster_flags import add_cluster_flags, cluster_from, positive, settings_from
+from ncclmini.cli.plot_file import checked_plot_file, save_plot
+from ncclmini.cli.report import as_json, as_table
+from ncclmini.cli.sweep import checked_size, predict_sweep, sizes_between
+from ncclmini.errors import InvalidArgument
+from ncclmini.planning.call import TIMED
+from ncclmini.units import parse_size
+
+SUMMARY = "simulate a run of nccl-tests"
+
+# These say how to measure. A prediction is the same however often it is made.
+_IGNORED = {
+    "-n": "iters",
+    "-w": "warmup_iters",
+    "-c": "check",
+    "-N": "run_cycles",
+    "-a": "average",
+    "-p": "parallel_init",
+    "-T": "timeout",
+    "-y": "stream_null",
+}
+# These would change a real table, so only nccl-tests' default is accepted.
+_NOT_MODELLED = {
+    "-m": ("agg_iters", 1),
+    "-z": ("blocking", 0),
+    "-G": ("cudagraph", 0),
+    "-R": ("local_register", 0),
+    "-C": ("report_cputime", 0),
+}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("collective", help=f"{', '.join(TIMED)}, or a name such as all_reduce_perf")
+    add = parser.add_argument_group(
+        "nccl-tests' flags",
+        f"K, M and G are powers of 1024. {' '.join(_IGNORED)} are accepted and ignored.",
+    ).add_argument
+    add("-b", "--minbytes", type=_size, default="32M", metavar="SIZE", help="the first size (default: 32M)")
+    add("-e", "--maxbytes", type=_size, default="32M", metavar="SIZE", help="the last size (default: 32M)")
+    add("-i", "--stepbytes", type=_size, default="1M", metavar="SIZE", help="the step (default: 1M)")
+    add("-f", "--stepfactor", type=int, metavar="N", help="multiply the size by N, in place of a step")
+    add("-d", "--datatype", default="float", metavar="TYPE", help=f"{_or_all(*names.TYPES)} (default: float)")
+    add("-o", "--op", default="sum", help=f"{_or_all(*names.OPERATORS)} (default: sum)")
+    add("-r", "--root", default="0", help=f"{_or_all('a rank')} (default: 0)")
+    add("-g", "--ngpus", type=positive, default=1, metavar="N", help="one thread drives N GPUs on each node")
+    add(
+        "-t",
+        "--nthreads",
+        type=positive,
+        default=1,
+        metavar="N",
+        help="N threads on each node drive a GPU each",
+    )
+    for flag, name in _IGNORED.items():
+        add(flag, f"--{name}", type=int, help=SUPPRESS)
+    for flag, (name, default) in _NOT_MODELLED.items():
+        add(flag, f"--{name}", type=int, default=default, help=SUPPRESS)
+    add_cluster_flags(parser)
+    add = parser.add_argument_group("output").add_argument
+    add("--json", action="store_true", help="print JSON in place of the table")
+    add("--plot", metavar="FILE", help="also draw the sweep, as .png, .svg or .pdf")
+    add("--force", action="store_true", help="let --plot replace a file")
+
+
+def run(arguments: Namespace) -> None:
+    collective = names.collective_of(arguments.collective)
+    _refuse_what_is_not_modelled(arguments)
+    _apply_threads(arguments)
+    cluster = cluster_from(arguments)
+    datatype, op, root = (text.lower() for text in (arguments.datatype, arguments.op, arguments.root))
+    file = None
+    if arguments.plot is not None:
+        if "all" in (datatype, op, root):
+            raise InvalidArgument("--plot draws one sweep. Give -d, -o and -r one value each, not 'all'.")
+        file = checked_plot_file(arguments.plot, force=arguments.force)
+    results = predict_sweep(
+        collective,
+        cluster,
+        settings_from(arguments),
+        sizes=sizes_between(
+            arguments.minbytes, arguments.maxbytes, arguments.stepbytes, arguments.stepfactor
+        ),
+        types=list(names.TYPES) if datatype == "all" else [names.type_of(datatype)],
+        operators=list(names.OPERATORS) if op == "all" else [names.operator_of(op)],
+        roots=range(cluster.ranks) if root == "all" else [names.root_of(root)],
+    )
+    if file:  # first, since a reader such as `head` may close the pipe
+        save_plot(results, file, force=arguments.force)
+    ignored = [flag for flag, name in _IGNORED.items() if getattr(arguments, name) is not None]
+    print(as_json(results, ignored) if arguments.json else as_table(results, _request(arguments), ignored))
+
+
+def _refuse_what_is_not_modelled(arguments: Namespace) -> None:
+    for flag, (name, default) in _NOT_MODELLED.items():
+        if (value := getattr(arguments, name)) != default:
+            raise InvalidArgument(
+                f"{flag} {value} (--{name}) changes real times in a way that is not modelled. Leave it out."
+            )
+
+
+def _apply_threads(arguments: Namespace) -> None:
+    """Turn -g or -t into the --gpus-per-node and --launch of a run with one such process on each node."""
+    gpus, threads = arguments.ngpus, arguments.nthreads
+    if gpus > 1 and threads > 1:
+        raise InvalidArgument(
+            "Several threads with several GPUs each are not modelled. Use -g or -t, not both."
+        )
+    if gpus == threads == 1:
+        return
+    flag, launch = (f"-g {gpus}", "single") if gpus > 1 else (f"-t {threads}", "thread")
+    for name, meant in (("gpus_per_node", gpus * threads), ("launch", launch)):
+        if (given := getattr(arguments, name)) not in (None, meant):
+            option = "--" + name.replace("_", "-")
+            raise InvalidArgument(f"{flag} means {option} {meant}, not {given}. Leave out one of the two.")
+        setattr(arguments, name, meant)
+
+
+def _request(arguments: Namespace) -> str:
+    step = f"{arguments.stepfactor}(factor)" if arguments.stepfactor else f"{arguments.stepbytes}(bytes)"
+    return (
+        f"nThread {arguments.nthreads} nGpus {arguments.ngpus} minBytes {arguments.minbytes} "
+        f"maxBytes {arguments.maxbytes} step: {step} validation: 0"
+    )
+
+
+def _size(text: str) -> int:
+    """nccl-tests reads only the first letter of a unit, so here 1GB is 1 GiB too."""
+    try:
+        size = parse_size(re.sub(r"(?i)(?<=[kmgt])b$", "", text.strip()))
+    except InvalidArgument:
+        raise ArgumentTypeError(f"needs a size such as 8, 64K or 1.5G, not {text!r}") from None
+    return checked_size(size)
+
+
+def _or_all(*choices: str) -> str:
+    return f"{', '.join(choices)} or all"

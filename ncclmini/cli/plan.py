@@ -1,0 +1,47 @@
+"""Explain which algorithm and protocol NCCL would choose for one call, and why.
+
+example: ncclmini plan all_reduce 1MiB --cluster dgx-h100 --nodes 4
+"""
+
+from argparse import ArgumentParser, Namespace
+
+import ncclmini as nm
+from ncclmini.cli import names
+from ncclmini.cli.cluster_flags import add_cluster_flags, cluster_from, describe_cluster, settings_from
+from ncclmini.cli.messages import provenance
+from ncclmini.cli.sweep import checked_size
+from ncclmini.planning.call import TIMED
+from ncclmini.units import format_time, parse_size
+
+SUMMARY = "explain NCCL's choice for one call"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("collective", help=", ".join(TIMED))
+    add("size", help="bytes, such as 4096, 1MiB or 8G; where each rank has a block, of all the blocks")
+    add(
+        "-d", "--datatype", default="float", metavar="TYPE", help=f"{', '.join(names.TYPES)} (default: float)"
+    )
+    add("-o", "--op", default="sum", help=f"{', '.join(names.OPERATORS)} (default: sum)")
+    add("-r", "--root", default="0", help="the root's rank (default: 0)")
+    add_cluster_flags(parser)
+
+
+def run(arguments: Namespace) -> None:
+    cluster = cluster_from(arguments)
+    timing = nm.predict(
+        names.collective_of(arguments.collective),
+        checked_size(parse_size(arguments.size)),
+        cluster,
+        dtype=names.TYPES[names.type_of(arguments.datatype)],
+        op=names.OPERATORS[names.operator_of(arguments.op)],
+        root=names.root_of(arguments.root),
+        **settings_from(arguments),
+    )
+    print(f"Cluster: {describe_cluster(cluster)}")
+    print(timing.plan.explain())
+    print(
+        f"Time ({provenance(timing.calibrated)}): {format_time(timing.time_us)}, "
+        f"algbw {timing.algbw:.2f} GB/s, busbw {timing.busbw:.2f} GB/s"
+    )

@@ -1,0 +1,78 @@
+"""A sweep's results as nccl-tests' table, or as JSON."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from ncclmini.cli.cluster_flags import describe_cluster
+from ncclmini.cli.messages import one_line
+from ncclmini.cli.names import program_of
+from ncclmini.cli.sweep import Results, Row
+
+FORMAT, VERSION = "ncclmini-perf", 1
+
+_WIDTHS = (12, 12, 8, 6, 6, *(7, 6, 6, 6) * 2)
+_HEADINGS = ("size", "count", "type", "redop", "root", *("time", "algbw", "busbw", "#wrong") * 2)
+_UNITS = ("(B)", "(elements)", "", "", "", *("(us)", "(GB/s)", "(GB/s)", "") * 2)
+
+
+def as_table(results: Results, request: str, ignored: Sequence[str]) -> str:
+    """`request` is the line in which nccl-tests repeats its flags."""
+    settings = {**results.settings, **results.settings["env"], "env": None}
+    chosen = " ".join(f"{name}={value}" for name, value in settings.items() if value is not None)
+    header = [
+        f"SIMULATED by ncclmini: {program_of(results.collective)}. No GPU ran, and no data was moved or checked.",
+        ""
+        if results.calibrated
+        else "UNCALIBRATED: no measurements of this machine stand behind these times.",
+        request,
+        f"Cluster: {describe_cluster(results.cluster)}",
+        f"Ranks: {results.cluster.ranks}",
+        f"Settings: {chosen}",
+        f"Ignored, because a simulator has no use for them: {' '.join(ignored)}" if ignored else "",
+        "The in-place columns repeat the out-of-place prediction.",
+    ]
+    return "\n".join(
+        [
+            *(f"# {one_line(line)}" for line in header if line),
+            "#",
+            f"#{'out-of-place':>74}{'in-place':>31}",
+            *(f"#{_columns(titles)[1:]}".rstrip() for titles in (_HEADINGS, _UNITS)),
+            *map(_line, results.rows),
+            "# Out of bounds values : N/A",
+            f"# Avg bus bandwidth    : {results.average_busbw:g}",
+            "#",
+        ]
+    )
+
+
+def as_json(results: Results, ignored: Sequence[str]) -> str:
+    cluster = results.cluster
+    content = {
+        "format": FORMAT,
+        "version": VERSION,
+        "simulated": True,
+        "calibrated": results.calibrated,
+        "collective": results.collective,
+        "cluster": {key: getattr(cluster, key) for key in ("name", "nodes", "gpus_per_node", "ranks")},
+        "settings": results.settings,
+        "ignored": list(ignored),
+        "rows": [asdict(row) for row in results.rows],
+        "average_busbw": results.average_busbw,
+    }
+    return json.dumps(content, indent=2)
+
+
+def _line(row: Row) -> str:
+    call = row.size, row.count, row.type, row.redop or "none", -1 if row.root is None else row.root
+    result = _fitted(row.time_us, 7), _fitted(row.algbw, 6), _fitted(row.busbw, 6), "N/A"
+    return _columns([*call, *result, *result])
+
+
+def _columns(cells: Sequence[object]) -> str:
+    return "  ".join(f"{cell:>{width}}" for cell, width in zip(cells, _WIDTHS, strict=True))
+
+
+def _fitted(value: float, width: int) -> str:
+    """Two decimals, or as many as the column has room for."""
+    return next((text for digits in (2, 1) if len(text := f"{value:.{digits}f}") <= width), f"{value:.0f}")

@@ -1,0 +1,118 @@
+"""The calls that nccl-tests would make for a range of sizes, and their predicted times."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from statistics import fmean
+from typing import Any
+
+import ncclmini as nm
+from ncclmini.cli import names
+from ncclmini.errors import InvalidArgument
+from ncclmini.hardware.cluster import Cluster
+from ncclmini.planning.call import EXCHANGES, REDUCING, ROOTED, TYPE_SIZES
+from ncclmini.progress import progress
+
+_MOST_ROWS = 100_000
+_IN_BLOCKS = ("all_gather", "reduce_scatter", *EXCHANGES)
+_BLOCK_ALIGNMENT = 16  # nccl-tests rounds each rank's block down to a multiple of so many bytes
+
+
+@dataclass(frozen=True)
+class Row:
+    """One line of the table, under nccl-tests' names. The fields are the keys of a row in the JSON."""
+
+    size: int
+    count: int
+    type: str
+    redop: str | None
+    root: int | None
+    time_us: float
+    algbw: float
+    busbw: float
+    algorithm: str
+    protocol: str
+    channels: int
+
+
+@dataclass(frozen=True)
+class Results:
+    collective: str
+    cluster: Cluster
+    settings: dict[str, Any]
+    calibrated: bool
+    rows: list[Row]
+
+    @property
+    def average_busbw(self) -> float:
+        return fmean(row.busbw for row in self.rows)
+
+
+def checked_size(size: int) -> int:
+    if size >= 1 << 63:
+        raise InvalidArgument("That size does not fit in NCCL's 64-bit counts. Choose a smaller one.")
+    return size
+
+
+def sizes_between(smallest: int, largest: int, step: int, factor: int | None) -> Sequence[int]:
+    """As in nccl-tests, a factor wins over a step."""
+    if smallest > largest:
+        raise InvalidArgument(f"-b ({smallest} bytes) is above -e ({largest} bytes). Raise -e, or lower -b.")
+    if factor is None:
+        if step == 0:
+            raise InvalidArgument("With -i 0 the size never grows. Give a step such as -i 1M, or use -f 2.")
+        _check_length((largest - smallest) // step + 1)
+        return range(smallest, largest + 1, step)
+    if factor < 2:
+        raise InvalidArgument(f"With -f {factor} the size never grows. Use -f 2 or more, or a step with -i.")
+    if smallest == 0:
+        raise InvalidArgument("With -b 0 and a factor the size never grows. Start at -b 1 or more.")
+    sizes = [smallest]
+    while sizes[-1] * factor <= largest:
+        sizes.append(sizes[-1] * factor)
+    return sizes
+
+
+def predict_sweep(
+    collective: str,
+    cluster: Cluster,
+    settings: dict[str, Any],
+    *,
+    sizes: Sequence[int],
+    types: Sequence[str],
+    operators: Sequence[str],
+    roots: Sequence[int],
+) -> Results:
+    """A row for each combination, less the operators and roots that the collective has no use for."""
+    reduces, rooted = collective in REDUCING, collective in (*ROOTED, "gather", "scatter")
+    operators, roots = operators if reduces else ["sum"], roots if rooted else [0]
+    total = len(types) * len(operators) * len(roots) * len(sizes)
+    _check_length(total)
+    rows, calibrated = [], True
+    with progress(total, names.program_of(collective)) as advance:
+        for datatype, op, root, asked in product(types, operators, roots, sizes):
+            dtype = names.TYPES[datatype]
+            size, count = _rounded(collective, asked, TYPE_SIZES[dtype], cluster.ranks)
+            timing = nm.predict(
+                collective, size, cluster, dtype=dtype, op=names.OPERATORS[op], root=root, **settings
+            )
+            call = size, count, datatype, op if reduces else None, root if rooted else None
+            choice = timing.plan.algorithm, timing.plan.protocol, timing.plan.channels
+            rows.append(Row(*call, timing.time_us, timing.algbw, timing.busbw, *choice))
+            calibrated &= timing.calibrated
+            advance()
+    return Results(collective, cluster, settings, calibrated, rows)
+
+
+def _rounded(collective: str, size: int, element_size: int, ranks: int) -> tuple[int, int]:
+    """The size that nccl-tests really uses, and the count that it passes to NCCL."""
+    blocks, unit = (ranks, _BLOCK_ALIGNMENT) if collective in _IN_BLOCKS else (1, element_size)
+    block = size // blocks // unit * unit
+    return block * blocks, block // element_size
+
+
+def _check_length(rows: int) -> None:
+    if rows > _MOST_ROWS:
+        raise InvalidArgument(
+            f"This sweep has {rows:,} rows, and the limit is {_MOST_ROWS:,}. Use -f 2, or a larger step with -i."
+        )

@@ -1,0 +1,35 @@
+import pytest
+
+import ncclmini as nm
+
+
+def test_plan_prints_the_explanation_of_the_same_call(output_of):
+    cluster = nm.Cluster.preset("dgx-a100", nodes=4)
+    expected = nm.plan("reduce", "1MiB", cluster, dtype="float16", op="max", root=3, proto="^LL128").explain()
+    printed = output_of("plan reduce 1MiB --cluster dgx-a100 --nodes 4 -d half -o max -r 3 --proto ^LL128")
+    assert "disabled" in expected
+    assert expected in printed
+
+
+def test_plan_ends_with_the_simulated_time(output_of):
+    """Six steps of 1 µs + 100 kB at 100 GB/s."""
+    printed = output_of("plan all_reduce 400kB --cluster ideal --nodes 4")
+    assert printed.endswith("Time (simulated): 12 µs, algbw 33.33 GB/s, busbw 50.00 GB/s\n")
+
+
+@pytest.mark.parametrize("collective", ["sendrecv", "alltoall_perf"])
+def test_plan_explains_messages_too(output_of, collective):
+    assert "SendRecv" in output_of(f"plan {collective} 1M")
+
+
+@pytest.mark.parametrize(
+    ("rest", "cause"),
+    [
+        ("all_reduce", "required: size"),
+        ("all_reduce big", "Cannot read the size"),
+        ("all_redcue 1M", "Did you mean 'all_reduce'"),
+        ("broadcast 1M -r 8", "from 0 to 7"),
+    ],
+)
+def test_a_mistake_gets_one_line_that_names_it(error_of, rest, cause):
+    assert cause in error_of(f"plan {rest}")
