@@ -1,5 +1,6 @@
 """ncclmini: a small NCCL that moves real NumPy data between simulated GPUs, on a virtual clock."""
 
+from ncclmini.analysis.prediction import predict
 from ncclmini.api import build_channels, plan, run, transport
 from ncclmini.communicator import init_all
 from ncclmini.errors import Hang, InvalidArgument, InvalidUsage, NcclError, NcclWarning, RemoteError, Timeout
@@ -28,6 +29,7 @@ __all__ = [
     "build_channels",
     "init_all",
     "plan",
+    "predict",
     "run",
     "save_chrome_trace",
     "transport",

@@ -66,6 +66,11 @@ class Rank:
             )
         return self._heads
 
+    @property
+    def teams(self) -> list[Team]:
+        """What has been recorded so far."""
+        return [team for team in self._recording.teams.values() if team.steps]
+
     def send(self, *chunks: Chunk) -> None:
         self._record("send", chunks, read=True, send=True)
 
@@ -208,5 +213,5 @@ def record(
         for number, elements in enumerate(plan.loops(part)):
             recorder._recording.loop = number
             algorithm(recorder, Loop(plan.call, rank, channel.ring, elements, part))
-        teams += [team for team in recorder._recording.teams.values() if team.steps]
+        teams += recorder.teams
     return teams

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ncclmini.errors import InvalidArgument
-from ncclmini.planning.call import collective_named
+from ncclmini.planning.call import TIMED, collective_named
 
 
 def _require_positive(name: str, values: ArrayLike) -> None:
@@ -84,6 +84,8 @@ def algbw(size: float, time_us: float) -> float:
 
 def busbw(collective: str, size: float, time_us: float, ranks: int) -> float:
     """Bus bandwidth: the speed that each GPU's link would need if a ring had done the job in this time."""
-    name = collective_named(collective)
+    name = collective_named(collective, TIMED)
     others = (ranks - 1) / ranks
-    return algbw(size, time_us) * {"all_reduce": 2 * others, "broadcast": 1, "reduce": 1}.get(name, others)
+    return algbw(size, time_us) * {"all_reduce": 2 * others, "broadcast": 1, "reduce": 1, "send_recv": 1}.get(
+        name, others
+    )

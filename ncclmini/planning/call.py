@@ -30,6 +30,7 @@ EXCHANGES = (
     "scatter",
 )  # no algorithms of their own: just groups of sends and receives
 COLLECTIVES = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter", *EXCHANGES)
+TIMED = (*COLLECTIVES, "send_recv")  # nccl-tests also times every rank sending to the next
 MESSAGES = ("send", "recv")
 REDUCING = ("all_reduce", "reduce", "reduce_scatter")
 ROOTED = ("broadcast", "reduce")

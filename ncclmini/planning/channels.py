@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import Any
 
 from ncclmini.planning.graphs import PLAIN_TREE, Graph, Route
-from ncclmini.planning.trees import TREES
+from ncclmini.planning.trees import TREES, Tree
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,11 @@ def ring_route(graph: Graph, lane: Lane, node: int) -> Route:
 
 
 def build_channel(
-    ring_graph: Graph, tree_graph: Graph, lane: Lane, seats: Sequence[Sequence[int]]
+    ring_graph: Graph,
+    tree_graph: Graph,
+    lane: Lane,
+    seats: Sequence[Sequence[int]],
+    trees: Sequence[Tree] = TREES,
 ) -> Channel:
     """`seats` has each node's ranks, in the order of its GPUs."""
     ring = [
@@ -54,7 +58,7 @@ def build_channel(
     start = ring.index(0)
     parent = [-1] * len(ring)
     children: list[list[int]] = [[] for _ in ring]
-    for upper, lower in _tree_edges(tree_graph, lane, seats):
+    for upper, lower in _tree_edges(tree_graph, lane, seats, trees[lane.tree]):
         parent[lower] = upper
         children[upper].append(lower)
     return Channel(ring[start:] + ring[:start], parent, children, max(map(len, seats)))
@@ -65,14 +69,16 @@ def _along(route: Route, ranks: Sequence[int]) -> list[int]:
     return [ranks[gpu] for gpu in route.gpus if gpu < len(ranks)]
 
 
-def _tree_edges(graph: Graph, lane: Lane, seats: Sequence[Sequence[int]]) -> list[tuple[int, int]]:
+def _tree_edges(
+    graph: Graph, lane: Lane, seats: Sequence[Sequence[int]], tree: Tree
+) -> list[tuple[int, int]]:
     """Inside a node the GPUs form a chain. Its first GPU leads up, and its first two lead down to other nodes."""
     chains = [_along(graph.routes[lane.route], ranks) for ranks in seats]
     edges: list[tuple[int, int]] = []
     for node, chain in enumerate(chains):
         edges += pairwise(chain)
         exits = (chain[0 if graph.pattern == PLAIN_TREE or len(chain) == 1 else 1], chain[0])
-        for exit_gpu, child in zip(exits, TREES[lane.tree](node, len(chains)).children, strict=True):
+        for exit_gpu, child in zip(exits, tree(node, len(chains)).children, strict=True):
             if child is not None:
                 edges.append((exit_gpu, chains[child][0]))
     return edges

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ncclmini.planning.graphs import Graph
-from ncclmini.planning.trees import TREES
+from ncclmini.planning.trees import TREES, Tree
 
 IN_SWITCH = ("NVLS", "NVLSTree", "CollNetDirect", "CollNetChain")
 RANK, ADDER, MULTICASTER, NETWORK = range(4)  # the kinds of actor
@@ -43,6 +43,7 @@ class Heads:
     seats: Sequence[Sequence[int]]
     rank: int
     channel: int
+    trees: Sequence[Tree] = TREES
 
     @cached_property
     def node(self) -> int:
@@ -78,12 +79,12 @@ class Heads:
     @property
     def parent(self) -> int | None:
         """The heads of a rail form the double binary tree: tree 0 on even channels, and tree 1 on odd."""
-        node = TREES[self.channel % 2](self.node, self.nodes).parent
+        node = self.trees[self.channel % 2](self.node, self.nodes).parent
         return None if node is None else self.rail(self.rank)[node]
 
     @property
     def children(self) -> list[int]:
-        nodes = TREES[self.channel % 2](self.node, self.nodes).children
+        nodes = self.trees[self.channel % 2](self.node, self.nodes).children
         return [self.rail(self.rank)[node] for node in nodes if node is not None]
 
     def adder(self, head: int) -> int:

@@ -42,7 +42,7 @@ class MessagePlanner:
         )
         spread = number if planner.nodes == 1 else number // self._rounds[0]
         base = int(f"{spread:07b}"[::-1][: self.channels.bit_length() - 1] or "0", 2)
-        return self._plan(call, by_network, base)
+        return self.plan_over(call, by_network, base)
 
     def plan_exchange(self, call: Call) -> Plan:
         """AlltoAll, Gather and Scatter have a plan for each message. This is that of the farthest."""
@@ -53,9 +53,10 @@ class MessagePlanner:
             f"{call.nccl_name} is a group of sends and receives, so the tuner and NCCL_PROTO have no say. "
             "The protocol and the channels are those of one block's message to the farthest rank."
         )
-        return replace(self._plan(call, by_network, 0), notes=(note,))
+        return replace(self.plan_over(call, by_network), notes=(note,))
 
-    def _plan(self, call: Call, by_network: bool, base: int) -> Plan:
+    def plan_over(self, call: Call, by_network: bool, base: int = 0) -> Plan:
+        """The plan of a message that stays in its node or leaves it, on the channels from `base` onwards."""
         size = call.elements
         slotting = self._slotting(size, by_network)
         chunk, pieces = self._chunk(size, slotting, by_network), self._pieces(size, slotting.slot_size)

@@ -1,11 +1,13 @@
 """What NCCL works out once, when a communicator is made. `layout` and `messages` plan calls from it."""
 
 from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 from ncclmini.errors import InvalidArgument
 from ncclmini.hardware.cluster import Cluster
-from ncclmini.planning.channels import Channel, build_channel, ring_route
+from ncclmini.planning.channels import Channel, Lane, build_channel, ring_route
 from ncclmini.planning.constants import GRAPH_OF
 from ncclmini.planning.graphs import PLAIN_TREE, Graph, Route
 from ncclmini.planning.heads import IN_SWITCH, Actors, Heads
@@ -14,6 +16,7 @@ from ncclmini.planning.membership import Membership
 from ncclmini.planning.plan import SEND_RECV
 from ncclmini.planning.topology import Topology
 from ncclmini.planning.transport import Transport, choose_transport
+from ncclmini.planning.trees import TREES, Tree
 from ncclmini.settings import Settings
 
 # On the ideal cluster every GPU counts as a node, so there is nothing to search.
@@ -45,6 +48,21 @@ class Planner:
         self.gpus_per_node = model.ranks // self.nodes
         self.graphs = topology.graphs if topology else {"Ring": _LONE_GPU, "Tree": _LONE_GPU}
         self.lanes = lanes_of(topology, settings) if topology else ideal_lanes(settings)
+        self.trees: Sequence[Tree] = TREES
+
+    def miniature(self, machines: int, trees: Sequence[Tree] = TREES) -> "Planner":
+        """The same routes, channels and transports on another number of machines, for a prediction to work on."""
+        small = copy(self)
+        for remembered in ("seats", "channels", "_node_of"):
+            vars(small).pop(remembered, None)
+        small.cluster, small.trees = replace(self.cluster, nodes=machines), trees
+        small._members = Membership(small.cluster)
+        small.gpus, small.nodes = small._members.gpus, small.cluster.ranks // self.gpus_per_node
+        small.actors = Actors(small.gpus, small.cluster.ranks)
+        if self.topology:
+            small._whole_topology = copy(self.topology)
+            small._whole_topology.cluster = small.cluster
+        return small
 
     @cached_property
     def seats(self) -> list[list[int]]:
@@ -53,14 +71,16 @@ class Planner:
 
     @cached_property
     def channels(self) -> list[Channel]:
-        ring, tree = self.graphs["Ring"], self.graphs["Tree"]
-        built = {lane: build_channel(ring, tree, lane, self.seats) for lane in dict.fromkeys(self.lanes)}
+        built = {lane: self.channel_of(lane) for lane in dict.fromkeys(self.lanes)}
         return [built[lane] for lane in self.lanes]
+
+    def channel_of(self, lane: Lane) -> Channel:
+        return build_channel(self.graphs["Ring"], self.graphs["Tree"], lane, self.seats, self.trees)
 
     def heads(self, algorithm: str, rank: int, channel: int) -> Heads | None:
         if algorithm not in IN_SWITCH:
             return None
-        return Heads(self.graphs[GRAPH_OF[algorithm]], self.seats, rank, channel)
+        return Heads(self.graphs[GRAPH_OF[algorithm]], self.seats, rank, channel, self.trees)
 
     def uplink(self, head: int, algorithm: str) -> Transport:
         """A head's ways to the network and back: those of a message to the same GPU of another machine."""

@@ -1,5 +1,6 @@
 """The double binary tree between nodes (src/graph/trees.cc in NCCL)."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 
@@ -37,4 +38,5 @@ def second_tree(node: int, nodes: int) -> Family:
     return Family(relabelled(parent), (relabelled(left), relabelled(right)))
 
 
-TREES = (first_tree, second_tree)
+Tree = Callable[[int, int], Family]  # by node, and the number of nodes
+TREES: tuple[Tree, Tree] = (first_tree, second_tree)

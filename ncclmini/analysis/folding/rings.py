@@ -1,0 +1,122 @@
+"""Ring AllReduce, AllGather and ReduceScatter: every machine does the same, and so does every turn."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from statistics import fmean
+
+from ncclmini.algorithms import algorithm_for
+from ncclmini.analysis.folding.fold import Edge, Fold, Script
+from ncclmini.analysis.folding.itineraries import Itineraries
+from ncclmini.analysis.folding.symmetry import Group
+from ncclmini.loop import Chunk, Loop
+from ncclmini.planning.channels import ring_route
+from ncclmini.planning.plan import Plan
+from ncclmini.planning.planner import Planner
+from ncclmini.primitives import Rank
+from ncclmini.schedule import Team
+from ncclmini.units import ceil_div
+
+
+def ring_time(itineraries: Itineraries, plan: Plan) -> float:
+    fold = RingFold(itineraries, plan)
+    steps = max(len(script.full) for script in fold.scripts) // plan.slotting.slices_per_chunk
+    loops = min(fold.full_loops, max(2, ceil_div(32, max(steps, 1))))
+    time: float = fold.run(loops)
+    skipped_loops = fold.full_loops - loops
+    scripts = [script for script in fold.scripts if len(script.ends) >= loops * len(script.full)]
+    if skipped_loops:
+        time += skipped_loops * _slowest([(script, script.pace(loops // 2, loops)) for script in scripts])
+    if fold.skipped_turns:
+        if loops:
+            paces = [
+                (script, fold.turn(script, loops * len(script.full))) for script in scripts if script.full
+            ]
+            time += fold.full_loops * fold.skipped_turns * _slowest(paces)
+        paces = [(script, fold.turn(script, len(script.ends))) for script in scripts if script.last]
+        time += fold.skipped_turns * _slowest(paces)
+    return time
+
+
+def _slowest(paces: list[tuple[Script, float]]) -> float:
+    """The ranks of one ring keep in step, on average. Different rings need not."""
+    rings = defaultdict(list)
+    for script, pace in paces:
+        rings[script.group].append(pace)
+    return max(map(fmean, rings.values()), default=0.0)
+
+
+def hops_of_ring(small: Planner, channel: int, nodes: int) -> list[Edge]:
+    """The hops that start in the first few nodes."""
+    graph, lane = small.graphs["Ring"], small.lanes[channel]
+    ring = [
+        ranks[gpu] for node, ranks in enumerate(small.seats) for gpu in ring_route(graph, lane, node).gpus
+    ]
+    return list(zip(ring, [*ring[1:], ring[0]], strict=True))[: nodes * small.gpus_per_node]
+
+
+class RingFold(Fold):
+    """One machine's ranks, whose last sends to their own first. Each `rank.range` is cut to a few laps of them."""
+
+    def __init__(self, itineraries: Itineraries, plan: Plan) -> None:
+        super().__init__(
+            itineraries, itineraries.planner.miniature(min(itineraries.planner.cluster.nodes, 2)), plan
+        )
+        self._call = plan.call
+        self._lap = itineraries.period * ceil_div(4, itineraries.period)
+        self._turns_kept = self._lap * (2 if plan.call.collective == "all_reduce" else 4) - 2
+        self.skipped_turns = 0  # in each loop
+
+    def cast(self, group: Group) -> Iterable[int]:
+        return range(self.itineraries.period)
+
+    def hops(self, channel: int) -> Sequence[Edge]:
+        return hops_of_ring(self.small, channel, self.itineraries.period // self.small.gpus_per_node)
+
+    def identity(self, sender: int, receiver: int) -> Hashable:
+        return sender % self.itineraries.period
+
+    def site(self, machine: int, group: Group) -> Hashable:
+        return 0
+
+    def link_name(self, machine: int, name: str) -> Hashable:
+        return machine * self.itineraries.gpus_per_machine % self.itineraries.period, name
+
+    def record(self, rank: int, group: Group, elements: range) -> Iterable[Team]:
+        channel = self.channel(group.channel)
+        recorder = _ShortRank(self.plan.call, rank, group.channel, channel, False)
+        recorder.size, recorder.most, recorder.lap = (
+            self._call.ranks,
+            self._turns_kept,
+            self.itineraries.period,
+        )
+        algorithm_for(self.plan)(recorder, _EvenLoop(self._call, rank, channel.ring, elements, group.part))
+        self.skipped_turns = recorder.skipped
+        return recorder.teams
+
+    def turn(self, script: Script, end: int) -> float:
+        """The time for one turn, over two laps shortly before move `end`, the last of a loop."""
+        slices = self.plan.slotting.slices_per_chunk
+        last = end - 1 - self._lap // 2 * slices
+        return (script.ends[last] - script.ends[last - 2 * self._lap * slices]) / (2 * self._lap)
+
+
+class _ShortRank(Rank):
+    """Records the body of a `rank.range` once, repeats it for about `most` turns, and counts the laps skipped."""
+
+    most = lap = skipped = 0
+
+    def range(self, *bounds: int) -> Iterator[int]:
+        turns, steps = range(*bounds), self._team.steps
+        if turns:
+            skipped = max(0, len(turns) - self.most) // self.lap * self.lap
+            first = len(steps)
+            yield turns[0]
+            steps += steps[first:] * (len(turns) - skipped - 1)
+            self.skipped += skipped
+
+
+class _EvenLoop(Loop):
+    """Every chunk is as long as the first. The last few may really be shorter, but they wait for the others."""
+
+    def chunk(self, position: int) -> Chunk:
+        return self.block(self.rank) if self.call.blocks > 1 else super().chunk(0)

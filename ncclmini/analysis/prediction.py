@@ -1,0 +1,101 @@
+"""`predict`: how long a call takes, without data, at any scale."""
+
+from dataclasses import dataclass, replace
+
+from ncclmini.analysis import formulas
+from ncclmini.analysis.folding import folded_time
+from ncclmini.analysis.folding.exchanges import Exchange
+from ncclmini.analysis.folding.itineraries import Itineraries
+from ncclmini.engine.fitted import costs_of, is_calibrated, time_label
+from ncclmini.hardware.cluster import Cluster
+from ncclmini.planning.call import EXCHANGES, TIMED, Call, collective_named
+from ncclmini.planning.layout import plan_call, plan_copy
+from ncclmini.planning.plan import Plan
+from ncclmini.planning.planner import Planner
+from ncclmini.runtime.world import HostCosts
+from ncclmini.settings import Environment, Settings
+from ncclmini.transports.costs import Costs
+from ncclmini.units import PS_PER_US, format_size, format_time
+
+
+@dataclass(frozen=True, repr=False)
+class Timing:
+    """A simulated time. `size` is in bytes, and the two bandwidths are in GB/s, all as nccl-tests reports them."""
+
+    collective: str
+    size: int
+    time_us: float
+    plan: Plan
+    cluster: Cluster
+
+    @property
+    def algbw(self) -> float:
+        return formulas.algbw(self.size, self.time_us) if self.time_us else 0.0
+
+    @property
+    def busbw(self) -> float:
+        if not self.time_us:
+            return 0.0
+        return formulas.busbw(self.collective, self.size, self.time_us, self.cluster.ranks)
+
+    @property
+    def calibrated(self) -> bool:
+        """False if no such machine was measured, so that its costs are borrowed from another."""
+        return is_calibrated(self.cluster)
+
+    def __repr__(self) -> str:
+        name = "SendRecv" if self.collective == "send_recv" else self.plan.call.nccl_name
+        return (
+            f"<{name} of {format_size(self.size)} on {self.cluster.ranks:,} ranks by {self.plan.algorithm} and "
+            f"{self.plan.protocol}: {format_time(self.time_us)}, busbw {self.busbw:.3g} GB/s, "
+            f"{time_label(self.cluster)}>"
+        )
+
+
+def predict(
+    collective: str,
+    size: int | str,
+    cluster: Cluster,
+    *,
+    dtype: object = "float32",
+    op: str = "sum",
+    root: int = 0,
+    algo: str | None = None,
+    proto: str | None = None,
+    channels: int | None = None,
+    launch: str = "process",
+    env: Environment | None = None,
+) -> Timing:
+    """The time that `run` would give for a call of `size` bytes, such as 4096 or "1 GiB", in a few milliseconds.
+
+    Besides the collectives it takes "send_recv", in which every rank sends `size` bytes to the next.
+    As in nccl-tests, where a buffer has a block for each rank, the size is that of all the blocks together.
+    """
+    planner = Planner(cluster, Settings.read(env, algo=algo, proto=proto, channels=channels, launch=launch))
+    name = collective_named(collective, TIMED)
+    if name == "send_recv":
+        call = replace(Call.of_size("broadcast", size, dtype, cluster.ranks, op), collective="send")
+    else:
+        call = Call.of_size(name, size, dtype, cluster.ranks, op, root)
+    return timing_with(costs_of(cluster), planner, name, call)
+
+
+def timing_with(costs: Costs | None, planner: Planner, collective: str, call: Call) -> Timing:
+    """The same for costs of your own, as a calibration needs it."""
+    itineraries, exchanges = Itineraries(planner, costs), collective in (*EXCHANGES, "send_recv")
+    copy_us = costs.work_us("Simple", call.size // call.blocks, 0, 0) if costs else 0.0
+    if call.ranks == 1 or not call.count:
+        plan = plan_copy(call) if exchanges else plan_call(planner, call)
+        time_us, channels = copy_us, plan.channels
+    elif exchanges:
+        exchange = Exchange(itineraries, collective, call)
+        plan, time_us, channels = exchange.plan, exchange.time() / PS_PER_US, exchange.channels
+        if collective != "send_recv":
+            time_us = max(time_us, copy_us)
+    else:
+        plan = plan_call(planner, call)
+        time_us, channels = folded_time(itineraries, plan) / PS_PER_US, plan.channels
+    if costs and channels:
+        pace_us = HostCosts.of(planner, costs).pace_us(channels, planner.cluster.gpus_per_node)
+        time_us = max(costs.kernel_us + time_us, pace_us)
+    return Timing(collective, call.size, time_us, plan, planner.cluster)
