@@ -11,7 +11,10 @@ FileName = str | PathLike[str]
 def file_named(path: FileName) -> Path:
     if not isinstance(path, str | PathLike):
         raise InvalidArgument(f'path must be a file name such as "mine.json", not {path!r}.')
-    return Path(path).expanduser()
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise InvalidArgument(f"Cannot find the home folder in {path}. Write the path out in full.") from None
 
 
 def save_text(path: FileName, text: str, *, overwrite: bool) -> None:

@@ -8,7 +8,8 @@ from pathlib import Path
 import ncclmini
 
 PACKAGE = Path(ncclmini.__file__).parent
-CORE = [path for path in PACKAGE.rglob("*.py") if path.relative_to(PACKAGE).parts[0] not in ("viz", "course")]
+OUTSIDE = ("viz", "course", "cli", "progress.py", "__main__.py")
+CORE = [path for path in PACKAGE.rglob("*.py") if path.relative_to(PACKAGE).parts[0] not in OUTSIDE]
 NOT_DETERMINISTIC = {"threading", "multiprocessing", "concurrent", "time", "datetime", "random", "os"}
 
 
@@ -26,6 +27,8 @@ def test_the_core_imports_numpy_and_the_standard_library_and_draws_only_in_repr_
     for path in CORE:
         for module, function in imports(ast.parse(path.read_text(encoding="utf-8"))):
             assert module.split(".")[0] in allowed or module == "os.PathLike", f"{path.name} imports {module}"
+            if module.startswith("ncclmini.progress"):
+                assert function, f"{path.name} reads the wall clock as soon as it is imported"
             if module.startswith("ncclmini.viz"):
                 assert function.startswith("_repr_"), f"{path.name} imports {module}"
 

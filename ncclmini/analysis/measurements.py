@@ -2,17 +2,22 @@
 
 import json
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ncclmini.datafiles import data_path
 from ncclmini.errors import InvalidArgument, unknown_name
+from ncclmini.hardware.cluster import Cluster
 
 
 @dataclass(frozen=True, eq=False)
 class Sweep:
-    """One collective on one machine. `sizes` rise, and are in bytes as nccl-tests counts them."""
+    """One collective on one machine. `sizes` rise, and are in bytes as nccl-tests counts them.
+
+    `nm.predict(sweep.collective, size, sweep.cluster, **sweep.options)` simulates the same call.
+    """
 
     sizes: NDArray[np.int64] = field(repr=False)
     times_us: NDArray[np.float64] = field(repr=False)
@@ -20,20 +25,34 @@ class Sweep:
     collective: str
     description: str
     source: str
+    cluster: Cluster = field(repr=False)
+    options: dict[str, Any] = field(repr=False)
+
+
+def sweep_names() -> list[str]:
+    return list(_stored())
 
 
 def sweep(name: str) -> Sweep:
     """The sweep of this name, such as "h100x8-dgxc-all_reduce"."""
-    sweeps = json.loads(data_path("measurements", "sweeps.json").read_text(encoding="utf-8"))["sweeps"]
+    sweeps = _stored()
     if not isinstance(name, str) or name not in sweeps:
         raise InvalidArgument(unknown_name("sweep", name, sweeps))
     entry = sweeps[name]
     nodes = entry["nodes"]
-    ranks = nodes * entry["gpus_per_node"]
-    description = f"{ranks} × {entry['gpu']} in {nodes} node{'s' * (nodes > 1)}"
+    cluster = Cluster.preset(entry["preset"], nodes, entry["gpus_per_node"])
+    description = f"{cluster.ranks} × {entry['gpu']} in {nodes} node{'s' * (nodes > 1)}"
     if "nccl_version" in entry:
         description += f", NCCL {entry['nccl_version']}"
     if forced := [entry[key] for key in ("algo", "proto") if key in entry]:
         description += f", forced to {' and '.join(forced)}"
+    options = {key: entry[key] for key in ("launch", "algo", "proto") if key in entry}
     sizes, times_us = np.array(entry["sizes"], np.int64), np.array(entry["times_us"], np.float64)
-    return Sweep(sizes, times_us, ranks, entry["collective"], description, entry["source"])
+    return Sweep(
+        sizes, times_us, cluster.ranks, entry["collective"], description, entry["source"], cluster, options
+    )
+
+
+def _stored() -> dict[str, Any]:
+    stored: dict[str, Any] = json.loads(data_path("measurements", "sweeps.json").read_bytes())["sweeps"]
+    return stored

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from ncclmini.units import round_up
+
 FULL_SPEED_THREADS = 512  # a block with fewer threads copies more slowly, in proportion
 BLOCKS_IN_A_COPY = 32  # a plain copy within one GPU is spread over so many
 
@@ -32,6 +34,8 @@ class Costs:
             return 0.0
         if not peers:
             return size / (1000 * self.simple_rate * BLOCKS_IN_A_COPY)
+        if protocol == "LL":  # each thread takes 8 bytes at a time, and the others wait for it
+            size = round_up(size, 8 * threads)
         meeting, rate = {
             "Simple": (self.slice_us, self.simple_rate),
             "LL": (0.0, self.ll_rate),
