@@ -10,7 +10,7 @@ from ncclmini.buffers import block_length, checked_array, describe_call
 from ncclmini.engine.arithmetic import Array
 from ncclmini.engine.engine import Engine
 from ncclmini.engine.fitted import costs_of, time_label
-from ncclmini.engine.hang import RETURNED
+from ncclmini.engine.ledger import RETURNED
 from ncclmini.engine.trace import Trace
 from ncclmini.errors import InvalidArgument
 from ncclmini.hardware.cluster import Cluster
@@ -25,6 +25,7 @@ from ncclmini.planning.transport import Transport
 from ncclmini.primitives import Algorithm
 from ncclmini.runtime.clique import Clique, Member
 from ncclmini.runtime.host import Host
+from ncclmini.runtime.limits import MAX_STEPS, Limits, collector_paused, needs_of
 from ncclmini.runtime.orders import Order
 from ncclmini.runtime.verdict import print_log_if_asked, raise_if_stuck
 from ncclmini.runtime.world import HostCosts, World
@@ -53,6 +54,7 @@ class Run:
         return {**self.trace._repr_mimebundle_(), "text/plain": repr(self)}
 
 
+@collector_paused
 def run(
     collective: str,
     inputs: Iterable[Any],
@@ -69,6 +71,8 @@ def run(
     registered: bool = False,
     fabric: Fabric | None = None,
     keep_slots: bool = False,
+    max_memory: int | str | None = None,
+    max_steps: int = MAX_STEPS,
 ) -> Run:
     """Run one collective on `inputs`, which has one array for each rank and is left unchanged.
 
@@ -80,32 +84,45 @@ def run(
     `registered` registers the buffers, so that over P2P finished data skips the FIFO.
     `fabric` puts switches between the nodes.
     `keep_slots` lets `trace.fifo` show the bytes of a large run too, at the price of the memory.
+    A run is refused if it would need more than `max_memory`, such as "20 GiB" and by default half of the
+    computer's, or if all its ranks together would take more than `max_steps`.
     """
+    from ncclmini.progress import progress  # only here, because it reads the wall clock
+
     custom, name = (algo, None) if callable(algo) else (None, algo)
     planner = Planner(cluster, Settings.read(env, algo=name, proto=proto, channels=channels, launch=launch))
     call, arrays = _checked_inputs(collective_named(collective), inputs, cluster.ranks, op, root)
-    engine = Engine(keep_slots, costs=costs_of(cluster))
+    engine = Engine(keep_slots, costs=costs_of(cluster), matched=not custom)
     if custom and call.collective in EXCHANGES:
         raise InvalidArgument(
             f"{call.nccl_name} has no algorithm to replace. Write it with comm.send and comm.recv."
         )
     world = World(engine, planner, HostCosts.of(planner, None), connected=True, fabric=fabric)
     clique = Clique(world, planner, custom)
+    chosen = clique.messages.plan_exchange(call) if call.collective in EXCHANGES else clique.plan(call)[0]
+    limits = Limits(max_memory, max_steps)
+    limits.check(chosen, needs_of(chosen, in_place, keep_slots))
     outputs, widest = [], 0
-    for rank, array in enumerate(arrays):
-        send, recv = _in_place_buffers(call, rank, array) if in_place else (array, _new_output(call, array))
-        host, described = (
-            Host(world, [rank]),
-            describe_call(call.collective, send, recv, rank, call.ranks, op, root),
-        )
-        member = Member(clique, rank, registered=[send, recv] if registered else [])
-        host.order(Order(member, *described, op, host.lanes[rank][0], None))
-        world.fates[rank], widest = RETURNED, max(widest, host.widest_launch)
-        outputs.append(recv if call.has_output(rank) else None)
-    engine.run()
+    with progress(call.ranks, "Recording") as advance:
+        for rank, array in enumerate(arrays):
+            send, recv = (
+                _in_place_buffers(call, rank, array) if in_place else (array, _new_output(call, array))
+            )
+            described = describe_call(call.collective, send, recv, rank, call.ranks, op, root)
+            host, member = (
+                Host(world, [rank]),
+                Member(clique, rank, registered=[send, recv] if registered else []),
+            )
+            host.order(Order(member, *described, op, host.lanes[rank][0], None))
+            world.fates[rank], widest = RETURNED, max(widest, host.widest_launch)
+            outputs.append(recv if call.has_output(rank) else None)
+            if custom:
+                limits.check_recorded(chosen, clique.steps)
+            advance()
+    with progress(clique.steps, "Running") as advance:
+        engine.run(advance)
     print_log_if_asked(world)
     raise_if_stuck(world)
-    chosen = clique.messages.plan_exchange(call) if call.collective in EXCHANGES else clique.plan(call)[0]
     pace_us = HostCosts.of(planner, engine.costs).pace_us(widest, cluster.gpus_per_node)
     return Run(outputs, max(engine.trace.time_us, pace_us), chosen, engine.trace, cluster)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from ncclmini.errors import InvalidUsage
@@ -92,7 +93,16 @@ class Loop:
         return [self._stretch(h, self.elements[h * length : (h + 1) * length]) for h in range(heads)]
 
     def _stretch(self, number: int, elements: range) -> Chunk:
-        start, length = elements.start, len(elements)
-        read = Span(INPUT, start, length) if self.call.has_input(self.rank) else None
-        write = Span(OUTPUT, start, length) if self.call.has_output(self.rank) else None
-        return Chunk(number, length, read, write)
+        return _shared_chunk(number, elements.start, len(elements), *self._has_buffers)
+
+    @cached_property
+    def _has_buffers(self) -> tuple[bool, bool]:
+        return self.call.has_input(self.rank), self.call.has_output(self.rank)
+
+
+@lru_cache(maxsize=4096)
+def _shared_chunk(number: int, start: int, length: int, has_input: bool, has_output: bool) -> Chunk:
+    """Every rank asks for the same chunks. Sharing them halves the memory of a large schedule."""
+    read = Span(INPUT, start, length) if has_input else None
+    write = Span(OUTPUT, start, length) if has_output else None
+    return Chunk(number, length, read, write)

@@ -145,7 +145,8 @@ class Rank:
         send: bool = False,
         from_output: bool = False,
     ) -> None:
-        if not chunks or not all(isinstance(chunk, Chunk) for chunk in chunks):
+        single = len(chunks) == 1 and isinstance(chunks[0], Chunk)
+        if not (single or (chunks and all(isinstance(chunk, Chunk) for chunk in chunks))):
             raise InvalidUsage(
                 f"{primitive} takes a chunk, such as loop.chunk(rank.position), not {chunks!r}."
             )
@@ -158,26 +159,31 @@ class Rank:
         step = Step(
             primitive,
             self._sources if receive else (),
-            tuple([self._place(primitive, chunk, from_output) for chunk in chunks]) if read else (),
-            tuple([self._place(primitive, chunk, True) for chunk in chunks]) if write else (),
+            self._places(primitive, chunks, from_output) if read else (),
+            self._places(primitive, chunks, True) if write else (),
             self._destinations if send else (),
-            sum([chunk.length for chunk in chunks]),
+            chunks[0].length if single else sum(chunk.length for chunk in chunks),
             self._recording.loop,
             chunks[0].number,
         )
         self._team.steps.append(step)
 
-    def _place(self, primitive: str, chunk: Chunk, in_output: bool) -> Span:
-        span = chunk.write if in_output else chunk.read
-        if span is None:
-            where = "output" if in_output else "input"
-            if self._call.blocks > 1:
-                lack = f"its {where} holds only its own block, block {self.number}"
-            else:
-                lack = f"only the root, rank {self.root}, has an {where}"
-            what = f"block {chunk.number}" if self._call.blocks > 1 else "a chunk"
-            raise InvalidUsage(f"Rank {self.number}'s {primitive} needs {what} in its {where}, but {lack}.")
-        return span
+    def _places(self, primitive: str, chunks: tuple[Chunk, ...], in_output: bool) -> tuple[Span, ...]:
+        spans = []
+        for chunk in chunks:
+            span = chunk.write if in_output else chunk.read
+            if span is None:
+                raise self._no_place(primitive, chunk, "output" if in_output else "input")
+            spans.append(span)
+        return tuple(spans)
+
+    def _no_place(self, primitive: str, chunk: Chunk, where: str) -> InvalidUsage:
+        if self._call.blocks > 1:
+            lack = f"its {where} holds only its own block, block {self.number}"
+        else:
+            lack = f"only the root, rank {self.root}, has an {where}"
+        what = f"block {chunk.number}" if self._call.blocks > 1 else "a chunk"
+        return InvalidUsage(f"Rank {self.number}'s {primitive} needs {what} in its {where}, but {lack}.")
 
     def _checked(self, peers: Iterable[int]) -> tuple[int, ...]:
         listed = tuple(peers) if isinstance(peers, Iterable) else (peers,)

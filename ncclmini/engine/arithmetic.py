@@ -22,7 +22,8 @@ class Reducer:
         # NCCL averages floats by scaling each input first, and integers by dividing the finished sum.
         self._scale = _scale(call, op, dtype)
         self._divisor = call.ranks if call.op == "avg" and self._scale is None else 1
-        self.fuses = self._scale is not None and fused.ever_fuses(call.dtype, protocol)
+        self.scales = self._scale is not None
+        self.fuses = self.scales and fused.ever_fuses(call.dtype, protocol)
 
     def prepare(self, values: Array) -> Array:
         """What a rank's input is worth in the reduction (NCCL's pre-operation)."""

@@ -1,23 +1,35 @@
-"""The virtual clock: one heap of events. Time is a whole number of picoseconds."""
+"""The virtual clock: one heap of moments, each with its events. Time is a whole number of picoseconds."""
 
 from collections.abc import Callable
 from heapq import heappop, heappush
-from itertools import count
 from typing import Any
+
+EVENTS_PER_REPORT = 5000
 
 
 class Clock:
     def __init__(self) -> None:
         self.now = 0
-        self._events: list[tuple[int, int, Callable[..., object], tuple[Any, ...]]] = []
-        self._order = count()  # events at the same time happen in the order they were made
+        self._moments: list[int] = []
+        # Events at the same moment happen in the order they were made.
+        self._events: dict[int, list[tuple[Callable[..., object], tuple[Any, ...]]]] = {}
 
     def after(self, delay: int, action: Callable[..., object], *arguments: Any) -> None:
-        heappush(self._events, (self.now + delay, next(self._order), action, arguments))
+        moment = self.now + delay
+        if moment in self._events:
+            self._events[moment].append((action, arguments))
+        else:
+            self._events[moment] = [(action, arguments)]
+            heappush(self._moments, moment)
 
-    def run(self) -> None:
-        """Jump from each event to the next, until none is left."""
-        events = self._events
-        while events:
-            self.now, _, action, arguments = heappop(events)
-            action(*arguments)
+    def run(self, report: Callable[[], object] = lambda: None) -> None:
+        """Jump from each moment to the next, until none is left. Now and then, call `report`."""
+        moments, events, unreported = self._moments, self._events, 0
+        while moments:
+            now = self.now = heappop(moments)
+            for action, arguments in events[now]:  # the list grows if an action adds an event without delay
+                action(*arguments)
+            unreported += len(events.pop(now))
+            if unreported > EVENTS_PER_REPORT:
+                unreported = 0
+                report()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ncclmini.errors import InvalidArgument, InvalidUsage
 from ncclmini.planning.chunks import SLOTS
@@ -39,6 +39,22 @@ class FifoEvent(NamedTuple):
     step: int
     slots: int
     transfer: Transfer | None = None
+
+
+# What a connection notes while it runs, three items to an event: the time, the kind, and the transfer or the
+# counter's new value. A flat list is several times smaller than the events, and few runs ever look at them.
+FifoLog = list[Any]
+
+
+def events_in(log: FifoLog) -> list[FifoEvent]:
+    events, counters = [], {"tail": 0, "read": 0, "head": 0}
+    for time, kind, subject in zip(log[0::3], log[1::3], log[2::3], strict=True):
+        if kind in counters:
+            events.append(FifoEvent(time, kind, counters[kind], subject - counters[kind]))
+            counters[kind] = subject
+        else:
+            events.append(FifoEvent(time, kind, subject.step, subject.slots, subject))
+    return events
 
 
 class Slot(NamedTuple):
@@ -89,7 +105,8 @@ class FifoMoment:
         return fifo.load(slot, fifo.slot_size)[:size].copy()
 
 
-def replay(slot_sizes: Mapping[str, int], events: list[FifoEvent]) -> list[FifoMoment]:
+def replay(slot_sizes: Mapping[str, int], log: FifoLog) -> list[FifoMoment]:
+    events = events_in(log)
     moment = FifoMoment(None, 0, 0, 0, 0, (Slot(),) * SLOTS, slot_sizes, events, 0)
     moments = [moment]
     for event in events:

@@ -1,6 +1,7 @@
 """One rank's share of one call: its buffers, and the teams that work through their steps on them."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +9,10 @@ import numpy as np
 from ncclmini.engine.arithmetic import Array, Reducer
 from ncclmini.engine.clock import Clock
 from ncclmini.engine.pipe import Pipe
-from ncclmini.engine.trace import CallRecord, StepRecord, Trace
+from ncclmini.engine.trace import CallRecord, Trace
 from ncclmini.errors import InvalidUsage
 from ncclmini.planning.chunks import FIFO_VARIABLES
+from ncclmini.protocols.fifo import BYTE, Bytes
 from ncclmini.schedule import INPUT, OUTPUT, SCRATCH, Span, Step, Team
 from ncclmini.transports.costs import Costs
 from ncclmini.units import to_ps
@@ -19,7 +21,8 @@ Connect = Callable[[int, int, int, int], Pipe]  # by sender, receiver, channel a
 Pipes = dict[int, Pipe]  # by peer
 
 
-class Wait(NamedTuple):
+@dataclass(slots=True)
+class Wait:
     """Why a team cannot go on: it needs `size` bytes from a pipe, or room in it."""
 
     team: Team
@@ -29,6 +32,19 @@ class Wait(NamedTuple):
     size: int
 
 
+class Slice(NamedTuple):
+    """Elements `start` to `stop` of a chunk. They are `size` bytes, and keep a team `busy` for so many picoseconds."""
+
+    start: int
+    stop: int
+    size: int
+    busy: int
+    first: bool
+
+
+Layout = tuple[list[Pipe], list[Pipe], list[Slice]]  # a step's sources, destinations and slices
+
+
 class Kernel:
     def __init__(
         self, record: CallRecord, send: Array, recv: Array, op: object, pipe: Connect, registered: bool
@@ -36,7 +52,7 @@ class Kernel:
         self.record = record
         self.waits: dict[int, Wait] = {}  # by the index of the team
         self._slotting = record.plan.slotting
-        self._dtype = send.dtype
+        self._dtype, self._ranks = send.dtype, record.plan.call.ranks
         self._reducer = Reducer(record.plan.call, op, send.dtype, self._slotting.protocol)
         self._pipe = pipe
         self._registered = registered and self._slotting.protocol == "Simple"
@@ -61,11 +77,7 @@ class Kernel:
             if not self._buffers:
                 return
             wait = next(steps, None)
-            if isinstance(wait, int):
-                self.waits.pop(index, None)
-                self._clock.after(wait, resume)
-                return
-            if wait:
+            if isinstance(wait, Wait):
                 self.waits[index] = wait
                 if wait.for_data:
                     wait.pipe.wake_receiver = resume
@@ -73,6 +85,9 @@ class Kernel:
                     wait.pipe.wake_sender = resume
                 return
             self.waits.pop(index, None)
+            if wait:
+                self._clock.after(wait, resume)
+                return
             self._teams_left -= 1
             if not self._teams_left:
                 self.record.end_ps = self._clock.now
@@ -105,16 +120,11 @@ class Kernel:
         It yields what it waits for, or for how many picoseconds it is busy.
         """
         protocol, slots = self._slotting.protocol, self._slotting.slots_per_slice
-        clock, record, element_size = self._clock, self.record, self._dtype.itemsize
-        incoming, outgoing = self._connect(team)
+        clock, record, note_step = self._clock, self.record, self._trace._steps.note
         who = record.number, record.actors.in_trace(team.rank), team.channel, team.name
-        costs = self._costs if team.rank == record.rank else None  # a switch keeps up with its links
-        for number, step in enumerate(team.steps):
+        for number, step, (sources, destinations, slices) in self._laid_out(team):
             began = clock.now
-            sources = [incoming[peer] for peer in step.sources]
-            destinations = [outgoing[peer] for peer in step.destinations]
-            for index, (start, stop) in enumerate(self._slotting.slices(step.length, element_size)):
-                size = (stop - start) * element_size
+            for start, stop, size, busy, first in slices:
                 for pipe in destinations:
                     while not pipe.has_room(slots):
                         yield Wait(team, number, pipe, False, size)
@@ -122,47 +132,79 @@ class Kernel:
                 for pipe in sources:
                     while (payload := pipe.poll(protocol, size, slots)) is None:
                         yield Wait(team, number, pipe, True, size)
-                    received.append(payload.view(self._dtype))
-                value = self._compute(team, step, start, stop, received)
-                if self._registered and destinations:
-                    value = value.copy()  # it may lie in the user's output, and the FIFO would keep that
-                peers = len(sources) + len(destinations)
-                busy = to_ps(costs.work_us(protocol, size, record.plan.threads, peers)) if costs else 0
+                    received.append(payload)
+                payload = self._compute(team, step, start, stop, received)
                 for pipe in destinations:
-                    pipe.send(
-                        protocol, value.view(np.uint8), slots, step.chunk, index == 0, self._registered, busy
-                    )
+                    pipe.send(protocol, payload, slots, step.chunk, first, self._registered, busy)
                 if busy:
                     yield busy
                 for pipe in sources:
                     pipe.release(slots)
-            self._trace.steps.append(StepRecord(*who, number, step, began, clock.now, team.connection))
+            note_step((who, team, number, began, clock.now))
 
-    def _compute(self, team: Team, step: Step, start: int, stop: int, received: list[Array]) -> Array:
-        """Reduce one slice, the local value first and then the sources in order, and store it if asked to."""
+    def _compute(self, team: Team, step: Step, start: int, stop: int, received: list[Bytes]) -> Bytes:
+        """Reduce one slice, and store it if asked to. The result is the FIFOs' to keep, so it is in no buffer."""
+        buffers = self._buffers[team.channel]
+        if step.reads or len(received) > 1 or step.sources[0] >= self._ranks:
+            value = self._reduce(team, step, start, stop, [data.view(self._dtype) for data in received])
+            payload = value.view(BYTE)
+        else:  # passed on as it came
+            payload = received[0]
+            value = payload.view(self._dtype)
+        if len(step.writes) == 1:
+            name, first, _ = step.writes[0]
+            buffers[name][first + start : first + stop] = value
+        elif step.writes:
+            stored = 0
+            for _, piece in _pieces(step.writes, buffers, start, stop):
+                piece[:] = value[stored : stored + piece.size]
+                stored += piece.size
+        # What came by a direct write lies in the user's output.
+        return payload.copy() if self._registered and step.destinations else payload
+
+    def _reduce(self, team: Team, step: Step, start: int, stop: int, received: list[Array]) -> Array:
+        """The local value first, and then the sources in order."""
         reducer, buffers = self._reducer, self._buffers[team.channel]
         if team.rank != self.record.rank:  # the team is a switch's, which has no buffers
             return reducer.fold_in_switch(received)
-        operands = received
-        fused = reducer.fuses and bool(received) and {span.buffer for span in step.reads} == {INPUT}
-        if step.reads:
-            pieces = [
-                reducer.prepare(piece) if name == INPUT and not fused else piece
-                for name, piece in _pieces(step.reads, buffers, start, stop)
-            ]
-            # A FIFO keeps the array that it is given, so that must not be a view of the user's buffer.
-            local = pieces[0] if received and len(pieces) == 1 else np.concatenate(pieces)
-            operands = [local, *received]
-        value = reducer.prepare_and_fold(operands) if fused else reducer.fold(operands)
-        # A switch cannot divide, so whoever stores its total finishes it.
-        reduced = len(operands) > 1 or any(peer >= self.record.plan.call.ranks for peer in step.sources)
-        if reduced and step.writes and step.writes[0].buffer == OUTPUT:
+        if not step.reads:
+            value = reducer.fold(received)
+        elif len(step.reads) == 1 and received and not reducer.scales:  # the usual case, and so kept short
+            name, first, _ = step.reads[0]
+            value = reducer.fold([buffers[name][first + start : first + stop], *received])
+        else:
+            pieces = list(_pieces(step.reads, buffers, start, stop))
+            fused = reducer.fuses and bool(received) and all(name == INPUT for name, _ in pieces)
+            local = np.concatenate(
+                [reducer.prepare(piece) if name == INPUT and not fused else piece for name, piece in pieces]
+            )
+            value = (
+                reducer.prepare_and_fold([local, *received]) if fused else reducer.fold([local, *received])
+            )
+        # What came from a switch counts as reduced: a switch cannot divide, so whoever stores its total does.
+        if received and step.writes and step.writes[0].buffer == OUTPUT:
             value = reducer.finish(value)
-        stored = 0
-        for _, piece in _pieces(step.writes, buffers, start, stop):
-            piece[:] = value[stored : stored + piece.size]
-            stored += piece.size
         return value
+
+    def _laid_out(self, team: Team) -> Iterator[tuple[int, Step, Layout]]:
+        """Each step with its number, its pipes and its slices. Most steps share those with an earlier one."""
+        incoming, outgoing = self._connect(team)
+        layouts: dict[object, Layout] = {}
+        for number, step in enumerate(team.steps):
+            shape = step.sources, step.destinations, step.length
+            if (layout := layouts.get(shape)) is None:
+                sources = [incoming[peer] for peer in step.sources]
+                destinations = [outgoing[peer] for peer in step.destinations]
+                layout = layouts[shape] = sources, destinations, list(self._slices(team, step))
+            yield number, step, layout
+
+    def _slices(self, team: Team, step: Step) -> Iterator[Slice]:
+        costs = self._costs if team.rank == self.record.rank else None  # a switch keeps up with its links
+        plan, peers = self.record.plan, len(step.sources) + len(step.destinations)
+        for index, (start, stop) in enumerate(self._slotting.slices(step.length, self._dtype.itemsize)):
+            size = (stop - start) * self._dtype.itemsize
+            busy = to_ps(costs.work_us(plan.protocol, size, plan.threads, peers)) if costs else 0
+            yield Slice(start, stop, size, busy, index == 0)
 
     def _pipes(self, team: Team, sources: Iterable[int], destinations: Iterable[int]) -> tuple[Pipes, Pipes]:
         incoming = {peer: self._pipe(peer, team.rank, team.channel, team.connection) for peer in sources}
@@ -213,9 +255,9 @@ def _scratch_lengths(teams: list[Team]) -> dict[int, int]:
     lengths = dict.fromkeys((team.channel for team in teams), 0)
     for team in teams:
         for step in team.steps:
-            for name, start, length in step.reads + step.writes:
-                if name == SCRATCH:
-                    lengths[team.channel] = max(lengths[team.channel], start + length)
+            for span in step.reads + step.writes:
+                if span.buffer == SCRATCH:
+                    lengths[team.channel] = max(lengths[team.channel], span.start + span.length)
     return lengths
 
 

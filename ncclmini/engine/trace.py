@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ncclmini.engine.history import FifoEvent, FifoMoment, Transfer, replay
+from ncclmini.engine.history import FifoLog, FifoMoment, Transfer, events_in, replay
+from ncclmini.engine.journal import Journal
 from ncclmini.engine.site import Site
 from ncclmini.errors import InvalidArgument
 from ncclmini.planning.heads import SWITCH_NAMES, Actors
@@ -107,6 +108,12 @@ class StepRecord(NamedTuple):
     connection: int = 0
 
 
+def _step_record(
+    who: tuple[int, int, int, str], team: Team, number: int, start_ps: int, end_ps: int
+) -> StepRecord:
+    return StepRecord(*who, number, team.steps[number], start_ps, end_ps, team.connection)
+
+
 class Trace:
     """`steps` are in the order they finished, and `transfers` in the order they were sent.
 
@@ -117,12 +124,19 @@ class Trace:
         self.calls: list[CallRecord] = []
         self.activities: list[Activity] = []
         self.planners: list[Planner] = []  # by communicator
-        self.hops: list[Hop] = []
         self.transports: dict[Ends, str] = {}  # as named in NCCL's log
-        self.steps: list[StepRecord] = []
         self.transfers: list[Transfer] = []
-        self._connections: dict[Ends, tuple[Mapping[str, int], list[FifoEvent]]] = {}
+        self._steps, self._hops = Journal(_step_record, 5), Journal(Hop, len(Hop._fields))
+        self._connections: dict[Ends, tuple[Mapping[str, int], FifoLog]] = {}
         self._room = float("inf") if keep_slots else KEPT_BYTES
+
+    @property
+    def steps(self) -> list[StepRecord]:
+        return self._steps.records()
+
+    @property
+    def hops(self) -> list[Hop]:
+        return self._hops.records()
 
     @property
     def time_us(self) -> float:
@@ -137,7 +151,7 @@ class Trace:
 
     def second_connections(self) -> list[Transfer]:
         """The transfers that did not use the first connection between their ranks."""
-        logs = [log for ends, (_, log) in self._connections.items() if ends.connection]
+        logs = [events_in(log) for ends, (_, log) in self._connections.items() if ends.connection]
         return [event.transfer for log in logs for event in log if event.kind == "send" and event.transfer]
 
     def bytes_sent(self, rank: int) -> int:
@@ -221,7 +235,7 @@ class Trace:
             )
         return replay(*self._connections[ends])
 
-    def open_connection(self, ends: Ends, slot_sizes: Mapping[str, int], transport: str) -> list[FifoEvent]:
+    def open_connection(self, ends: Ends, slot_sizes: Mapping[str, int], transport: str) -> FifoLog:
         self.transports[ends] = transport
         return self._connections.setdefault(ends, (slot_sizes, []))[1]
 
@@ -232,7 +246,8 @@ class Trace:
         self.transfers.append(transfer)
 
     def __repr__(self) -> str:
-        return f"<trace: {len(self.steps):,} steps and {len(self.transfers):,} messages in {format_time(self.time_us)}>"
+        counts = f"{len(self._steps):,} steps and {len(self.transfers):,} messages"
+        return f"<trace: {counts} in {format_time(self.time_us)}>"
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         from ncclmini.viz.timeline import timeline

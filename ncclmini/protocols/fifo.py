@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ncclmini.planning.chunks import SLOTS
-from ncclmini.units import round_up
 
 Bytes = NDArray[np.uint8]
+BYTE = np.dtype(np.uint8)
 
 
 class Fifo:
@@ -19,27 +19,37 @@ class Fifo:
 
     def __init__(self, slot_size: int) -> None:
         self.slot_size = slot_size
-        self._stores: list[tuple[int, int, Bytes]] = []  # start, stop and bytes; oldest first
+        self._stores: dict[tuple[int, int], Bytes] = {}  # by start and stop; oldest first
 
     def store(self, step: int, data: Bytes) -> None:
         start = step % SLOTS * self.slot_size
         stop = start + data.size
-        if data.size:
-            self._stores = [old for old in self._stores if old[0] < start or old[1] > stop]
-            self._stores.append((start, stop, data))
+        if start == stop:
+            return
+        # Let go of what this store hides. Mostly that is the last lap's, in just the same place.
+        if self._stores.pop((start, stop), None) is None and self._stores:
+            self._stores = {at: old for at, old in self._stores.items() if at[0] < start or at[1] > stop}
+        self._stores[start, stop] = data
 
     def load(self, step: int, size: int) -> Bytes:
         """`size` bytes from the start of the slot of `step`."""
         start = step % SLOTS * self.slot_size
         stop = start + size
-        visible = [store for store in self._stores if store[0] < stop and store[1] > start]
-        if visible and visible[-1][0] == start and visible[-1][1] >= stop:
-            return visible[-1][2][:size]
+        for first, last in reversed(self._stores):
+            if first == start and last == stop:
+                return self._stores[first, last]
+            if first < stop and last > start:
+                break
         memory = np.zeros(size, np.uint8)
-        for first, last, data in visible:
-            low, high = max(first, start), min(last, stop)
-            memory[low - start : high - start] = data[low - first : high - first]
+        for (first, last), data in self._stores.items():
+            if (low := max(first, start)) < (high := min(last, stop)):
+                memory[low - start : high - start] = data[low - first : high - first]
         return memory
+
+    def forget(self, step: int, size: int) -> None:
+        """Let go of a store that nobody will look at again."""
+        start = step % SLOTS * self.slot_size
+        self._stores.pop((start, start + size), None)
 
 
 class Connection:
@@ -60,7 +70,7 @@ class Connection:
 
 def padded(payload: Bytes, multiple: int) -> Bytes:
     """The payload, with zeros added to fill its last line."""
-    missing = round_up(payload.size, multiple) - payload.size
+    missing = -payload.size % multiple
     return np.concatenate([payload, np.zeros(missing, np.uint8)]) if missing else payload
 
 

@@ -9,6 +9,11 @@ from ncclmini.planning.chunks import SLOTS
 from ncclmini.protocols.fifo import Bytes, Connection, padded
 from ncclmini.units import round_up
 
+DATA, STORE = (
+    np.dtype("<u4"),
+    np.dtype("<u8"),
+)  # a store has the data in its low half, and the flag in its high
+
 
 def flag(step: int) -> int:
     """One more than the step, so that neither fresh zeros nor an earlier lap of the FIFO can pass for it."""
@@ -20,19 +25,19 @@ def wire_size(size: int) -> int:
 
 
 def pack(payload: Bytes, step: int) -> Bytes:
-    data = padded(payload, 8).view(np.uint32)
-    words = np.empty(2 * data.size, np.uint32)
-    words[0::2] = data
-    words[1::2] = flag(step)
-    return words.view(np.uint8)
+    stores = padded(payload, 8).view(DATA).astype(STORE)
+    stores |= flag(step) << 32
+    return stores.view(np.uint8)
 
 
 def unpack(wire: Bytes, step: int, size: int) -> Bytes | None:
     """The `size` bytes of payload, or None while any flag is not yet this step's."""
-    words = wire.view(np.uint32)
-    if (words[1::2] != flag(step)).any():
-        return None
-    return words[0::2].copy().view(np.uint8)[:size]
+    stores = wire.view(STORE)
+    # If the smallest and the largest store have the right flag, so have all between.
+    for index in (stores.argmin(), stores.argmax()) if size else ():
+        if stores.item(index) >> 32 != flag(step):
+            return None
+    return stores.astype(DATA).view(np.uint8)[:size]
 
 
 def write(connection: Connection, payload: Bytes) -> Bytes:

@@ -45,6 +45,7 @@ class Clique:
         )
         self._slot_sizes = {protocol: slot_size(protocol, planner.settings) for protocol in PROTOCOLS}
         self._pipes: dict[tuple[int, int, int, bool, int], Pipe] = {}
+        self.steps = 0  # recorded so far, by all ranks
         self._plans: dict[tuple[Call, ...], dict[int, Plan]] = {}
 
     @cached_property

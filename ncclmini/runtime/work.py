@@ -97,6 +97,7 @@ class Work:
         algorithm = clique.custom if clique.custom and plan.algorithm == CUSTOM else algorithm_for(plan)
         heads_on = partial(clique.planner.heads, plan.algorithm, rank)
         teams = record(algorithm, plan, clique.planner.channels, rank, in_place, heads_on)
+        clique.steps += sum(len(team.steps) for team in teams)
         where = self.member.gpu, clique.ledger.number, order.name, order.site, clique.planner.actors
         entry = CallRecord(rank, order.number, plan, in_place, teams, *where)
         # A learner's algorithm may store in one place twice, and a direct write could come too early for that.

@@ -1,8 +1,10 @@
 """Lays out a network connection: where its two FIFOs are, and which links each of its stages crosses."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import TypeVar
 
 from ncclmini.errors import InvalidUsage
 from ncclmini.hardware.fabric import Fabric
@@ -10,7 +12,7 @@ from ncclmini.hardware.link import Link
 from ncclmini.hardware.node import Node
 from ncclmini.hardware.paths import Path
 from ncclmini.planning.transport import Transport
-from ncclmini.settings import PROTOCOLS, Settings
+from ncclmini.settings import Settings
 from ncclmini.transports.costs import Costs
 from ncclmini.transports.proxy import Places, ProxyRoute
 from ncclmini.transports.route import RECEIVER, RECV_PROXY, SEND_PROXY, SENDER, Stage
@@ -21,6 +23,18 @@ from ncclmini.transports.wires import PCIE_US, flight_us, links_of, nic_port
 # Round figures of our own: no measured machine uses sockets, or shows its flush apart from its network.
 SOCKET_CALL_US, SOCKET_COPY_BANDWIDTH, TCP_US = 3.0, 5.0, 10.0
 SETTLE_US = 2.0  # from a completion until the write is in GPU memory, on hardware that needs a flush
+
+Value = TypeVar("Value")
+
+
+class ByProtocol(dict[str, Value]):
+    """Made when first looked up, since most connections only ever carry one protocol."""
+
+    def __init__(self, make: Callable[[str], Value]) -> None:
+        self._make = make
+
+    def __missing__(self, protocol: str) -> Value:
+        return self.setdefault(protocol, self._make(protocol))
 
 
 @dataclass(frozen=True)
@@ -38,14 +52,15 @@ class NetConnection:
     shared_qp: bool = False
 
     def route(self) -> ProxyRoute:
-        socket = self.transport.name.startswith("NET/Socket")
+        network = self._socket() if self.transport.name.startswith("NET/Socket") else self._verbs()
         return ProxyRoute(
             transport=self.transport.name,
             last_copy="receiver reads the FIFO in its own memory" if self.transport.gdr_recv else "",
-            places={protocol: self._places(protocol) for protocol in PROTOCOLS},
+            places=ByProtocol(self._places),
             new_tail=Stage("new tail", (), PCIE_US, RECV_PROXY, RECEIVER, copy=False),
             new_head=Stage("new head", (), PCIE_US, SEND_PROXY, SENDER, copy=False),
-            network=self._socket() if socket else self._verbs(),
+            network=network,
+            tail_follows_data=not (isinstance(network, VerbsStages) and network.settle),
         )
 
     def _places(self, protocol: str) -> Places:
@@ -118,13 +133,12 @@ class NetConnection:
 
     def _queue_pair(self, number: int) -> QueuePair:
         lane = self._lane(self.sender, self.receiver, number)
-        links = {protocol: self._crossing(protocol, lane) for protocol in PROTOCOLS}
+        links = ByProtocol(partial(self._crossing, flow=lane))
 
         def writes(verb: str) -> dict[str, Stage]:
-            return {
-                name: Stage(verb, way, self.costs.network_us, SEND_PROXY, RECV_PROXY, lane)
-                for name, way in links.items()
-            }
+            return ByProtocol(
+                lambda name: Stage(verb, links[name], self.costs.network_us, SEND_PROXY, RECV_PROXY, lane)
+            )
 
         flight = self.costs.network_us + sum(link.latency_us for link in links["Simple"])
         closing = Stage("empty RDMA_WRITE_WITH_IMM", (), flight, SEND_PROXY, RECV_PROXY, lane, copy=False)

@@ -90,10 +90,13 @@ class Proxies:
     # The sending end
 
     def send(self, parcel: Parcel) -> None:
-        places, parcel.direct = self.route.places[parcel.protocol], False
+        parcel.direct = False
         self._filling.start(parcel)
-        announce = partial(self.port.move, places.announce, parcel.step, 0, partial(self._filled, parcel))
-        self.port.set_out(places.fill, parcel, announce)
+        self.port.set_out(self.route.places[parcel.protocol].fill, parcel, self._announce)
+
+    def _announce(self, parcel: Parcel) -> None:
+        announce = self.route.places[parcel.protocol].announce
+        self.port.move(announce, parcel.step, 0, partial(self._filled, parcel))
 
     def _filled(self, parcel: Parcel) -> None:
         self._filling.finish(parcel)

@@ -29,7 +29,7 @@ class Stage:
     copy: bool = True
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Parcel:
     """A slice in transit. `size` is what it costs the links, and `direct` says that its buffers are registered.
 
@@ -38,7 +38,7 @@ class Parcel:
 
     protocol: str
     step: int
-    slots: int
+    end: int  # the step after its last slot
     wire: Bytes
     size: int
     first_slice: bool
@@ -46,21 +46,19 @@ class Parcel:
     record: Any
     writing: int
 
-    @property
-    def end(self) -> int:
-        return self.step + self.slots
-
 
 class Port(Protocol):
     """What the engine lets a carrier do with its connection."""
 
+    after: Callable[..., None]  # the clock's: a delay in picoseconds, an action, and its arguments
+
     def move(self, stage: Stage, step: int, size: int, then: Then, messages: int = 1) -> None:
         """Queue for a stage, and cross it."""
 
-    def set_out(self, stage: Stage, parcel: Parcel, then: Then, messages: int = 1) -> None:
+    def set_out(
+        self, stage: Stage, parcel: Parcel, then: Callable[[Parcel], object], messages: int = 1
+    ) -> None:
         """The same for a parcel's first stage, which cannot end before the kernel has written it all."""
-
-    def after(self, time_us: float, then: Then) -> None: ...
 
     def aim(self, parcel: Parcel) -> None:
         """Note that a parcel is on its way to its slot in the receiver's FIFO."""
@@ -122,6 +120,7 @@ class Way:
     last_copy: str = ""
     atomic_bytes: int = 128
     overheads: bool = True  # False: only payload takes bandwidth, and a chunk's slices are one message
+    tail_follows_data: bool = True  # False: the receiver may hear of a slice before its bytes have landed
 
     def local_copies(self, protocol: str) -> tuple[str, str]:
         return self.first_copy, self.last_copy

@@ -6,6 +6,7 @@ from functools import partial
 
 from ncclmini.protocols import PROTOCOLS
 from ncclmini.transports.route import Itinerary, Parcel, Port, Stage, Way
+from ncclmini.units import to_ps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,41 +42,52 @@ class Route(Way):
 class SharedFifo:
     def __init__(self, route: Route, port: Port) -> None:
         self._route, self._port = route, port
+        self._fence, self._credit_flight = to_ps(route.fence_us), to_ps(route.credit_us)
+        self._stages = {protocol: route.stages_of(protocol) for protocol in PROTOCOLS}
         self._held: deque[Parcel] = deque()
         self._expected = 0
 
     def send(self, parcel: Parcel) -> None:
         parcel.direct &= self._route.shortcut is not None
-        self._held.append(parcel)
-        self._dispatch()
+        if parcel.direct or self._held:
+            self._held.append(parcel)
+            self._dispatch_held()
+        else:
+            self._dispatch(parcel)
 
     def expect(self, steps: range) -> None:
         self._expected = steps.stop
-        self._dispatch()
+        self._dispatch_held()
 
     def consumed(self, step: int) -> None:
-        self._port.after(self._route.credit_us, partial(self._credit, step))
+        self._port.after(self._credit_flight, self._credit, step)
 
-    def _dispatch(self) -> None:
+    def _dispatch_held(self) -> None:
         """A direct write has to wait until the receiver has said where its buffer is."""
-        route, held = self._route, self._held
+        held = self._held
         while held and not (held[0].direct and held[0].end > self._expected):
             parcel = held.popleft()
             parcel.direct = parcel.direct and self._port.has_address(parcel)
-            self._port.aim(parcel)
-            stages = (
-                (route.shortcut,) if parcel.direct and route.shortcut else route.stages_of(parcel.protocol)
-            )
-            onward = partial(self._arrive, parcel, stages[1:])
-            self._port.set_out(stages[0], parcel, onward, route.overheads or parcel.first_slice)
+            self._dispatch(parcel)
 
-    def _arrive(self, parcel: Parcel, further: tuple[Stage, ...]) -> None:
-        if further:
-            self._port.move(further[0], parcel.step, parcel.size, partial(self._arrive, parcel, further[1:]))
-            return
-        self._port.land(parcel)
+    def _dispatch(self, parcel: Parcel) -> None:
+        route = self._route
+        self._port.aim(parcel)
+        stages = (route.shortcut,) if parcel.direct and route.shortcut else self._stages[parcel.protocol]
+        then = partial(self._go_on, stages[1:]) if len(stages) > 1 else self._arrive
+        self._port.set_out(stages[0], parcel, then, route.overheads or parcel.first_slice)
+
+    def _go_on(self, stages: tuple[Stage, ...], parcel: Parcel) -> None:
+        if stages:
+            self._port.move(stages[0], parcel.step, parcel.size, partial(self._go_on, stages[1:], parcel))
+        else:
+            self._arrive(parcel)
+
+    def _arrive(self, parcel: Parcel) -> None:
+        port = self._port
+        port.land(parcel)
         if PROTOCOLS[parcel.protocol].fenced:
-            self._port.after(self._route.fence_us, partial(self._port.advance_tail, parcel.end))
+            port.after(self._fence, port.advance_tail, parcel.end)
 
     def _credit(self, step: int) -> None:
         self._port.free_slots(step)

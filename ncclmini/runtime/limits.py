@@ -1,0 +1,115 @@
+"""Refuses a run that is too large, from its plan alone: before any buffer, schedule or connection exists."""
+
+import gc
+from collections.abc import Callable
+from functools import wraps
+from typing import NamedTuple, ParamSpec, TypeVar
+
+from ncclmini.computer import memory_size
+from ncclmini.errors import InvalidUsage
+from ncclmini.planning.call import ROOTED
+from ncclmini.planning.chunks import SLOTS
+from ncclmini.planning.heads import IN_SWITCH
+from ncclmini.planning.plan import COPY, CUSTOM, SEND_RECV, Plan
+from ncclmini.units import MiB, ceil_div, format_size, parse_size, whole_number
+
+MAX_STEPS = 5_000_000  # a few minutes
+
+# What the simulator's own records take, in bytes, rounded up. A connection's includes the kernels at its ends.
+_PER_STEP, _PER_SLICE, _PER_CONNECTION = 400, 700, 20_000
+_FITS_ANYWHERE = 64 * MiB
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class Needs(NamedTuple):
+    """An estimate. `steps` are the primitives of all ranks together, and `memory` is in bytes."""
+
+    steps: int
+    memory: int
+
+
+def needs_of(plan: Plan, in_place: bool, keep_slots: bool) -> Needs:
+    call, slotting = plan.call, plan.slotting
+    if plan.algorithm == SEND_RECV:  # the plan is that of one message, and each is sent and received
+        messages = call.ranks**2 if call.collective == "all_to_all" else call.ranks
+        chunks = sum(ceil_div(part.count, part.chunk_count) or 1 for part in plan.parts)
+        steps, connections, sent = 2 * messages * chunks, messages * plan.channels, messages * call.elements
+    else:
+        loops = sum(ceil_div(part.count, part.chunk_count * plan.chunks_per_loop) for part in plan.parts)
+        steps = call.ranks * loops * _steps_per_loop(plan)
+        connections = call.ranks * plan.channels * _connections_per_rank(plan)
+        sent = (call.ranks - 1) * call.size * (2 if call.collective == "all_reduce" else 1)
+    # `run` makes an output for every rank. Memory that is never written costs nothing.
+    written = call.ranks if in_place or call.collective not in ("reduce", "gather") else 1
+    outputs = written * call.size // (1 if in_place else call.blocks // call.output_blocks)
+    on_the_wire = sent * slotting.slot_size // max(slotting.slot_payload, 1)
+    fifos = on_the_wire if keep_slots else min(on_the_wire // 2, connections * SLOTS * slotting.slot_size)
+    records = steps * (_PER_STEP + slotting.slices_per_chunk * _PER_SLICE) + connections * _PER_CONNECTION
+    return Needs(steps, outputs + fifos + records)
+
+
+def _steps_per_loop(plan: Plan) -> int:
+    """Of one rank. A learner's algorithm is not known until it is recorded, so it counts for the least."""
+    call = plan.call
+    if plan.algorithm in (COPY, CUSTOM) or call.collective in ROOTED:
+        return 1
+    if plan.algorithm == "Tree":
+        return 2
+    if plan.algorithm in IN_SWITCH:
+        return 6
+    return 2 * call.ranks - 1 if call.collective == "all_reduce" else call.ranks
+
+
+def _connections_per_rank(plan: Plan) -> int:
+    if plan.algorithm == "PAT":
+        return plan.call.ranks.bit_length()
+    return 8 if plan.algorithm in IN_SWITCH else 2 if plan.algorithm == "Tree" else 1
+
+
+class Limits:
+    """`max_memory` is by default half of the computer's, since the inputs and other programs need some too."""
+
+    def __init__(self, max_memory: int | str | None, max_steps: int) -> None:
+        self._memory = None if max_memory is None else parse_size(max_memory)
+        self._steps = whole_number("max_steps", max_steps, minimum=1)
+
+    def check(self, plan: Plan, needs: Needs) -> None:
+        if needs.steps > self._steps:
+            raise _refusal(plan, f"{needs.steps:,} steps", f"{self._steps:,}", "max_steps")
+        if self._memory is None and needs.memory < _FITS_ANYWHERE:
+            return
+        limit = memory_size() // 2 if self._memory is None else self._memory
+        if needs.memory > limit:
+            whose = ", half of this computer's" if self._memory is None else ""
+            memory = f"{format_size(needs.memory)} of memory"
+            raise _refusal(plan, memory, format_size(limit) + whose, "max_memory")
+
+    def check_recorded(self, plan: Plan, steps: int) -> None:
+        """For an algorithm whose steps the plan cannot tell."""
+        self.check(plan, Needs(steps, steps * (_PER_STEP + _PER_SLICE)))
+
+
+def _refusal(plan: Plan, need: str, limit: str, argument: str) -> InvalidUsage:
+    call = plan.call
+    return InvalidUsage(
+        f"{call.nccl_name} of {format_size(call.size)} on {call.ranks:,} ranks needs about {need}, and the limit is "
+        f"{limit}. nm.predict gives the time without moving data. To run it all the same, raise {argument}."
+    )
+
+
+def collector_paused(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """A run keeps nearly all that it makes, so Python's garbage collector would search it again and again in vain."""
+
+    @wraps(function)
+    def paused(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        was_on = gc.isenabled()
+        gc.disable()
+        try:
+            return function(*arguments, **options)
+        finally:
+            if was_on:
+                gc.enable()
+
+    return paused
