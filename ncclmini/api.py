@@ -101,7 +101,9 @@ def run(
     clique = Clique(world, planner, custom)
     chosen = clique.messages.plan_exchange(call) if call.collective in EXCHANGES else clique.plan(call)[0]
     limits = Limits(max_memory, max_steps)
-    limits.check(chosen, needs_of(chosen, in_place, keep_slots))
+    limits.check(
+        chosen, needs_of(chosen, in_place, keep_slots, networked=bool(cluster.node) and cluster.nodes > 1)
+    )
     outputs, widest = [], 0
     with progress(call.ranks, "Recording") as advance:
         for rank, array in enumerate(arrays):

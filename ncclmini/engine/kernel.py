@@ -12,7 +12,7 @@ from ncclmini.engine.pipe import Pipe
 from ncclmini.engine.trace import CallRecord, Trace
 from ncclmini.errors import InvalidUsage
 from ncclmini.planning.chunks import FIFO_VARIABLES
-from ncclmini.protocols.fifo import BYTE, Bytes
+from ncclmini.protocols.fifo import BYTE, NO_BYTES, Bytes
 from ncclmini.schedule import INPUT, OUTPUT, SCRATCH, Span, Step, Team
 from ncclmini.transports.costs import Costs
 from ncclmini.units import to_ps
@@ -133,7 +133,7 @@ class Kernel:
                     while (payload := pipe.poll(protocol, size, slots)) is None:
                         yield Wait(team, number, pipe, True, size)
                     received.append(payload)
-                payload = self._compute(team, step, start, stop, received)
+                payload = self._compute(team, step, start, stop, received) if size else NO_BYTES
                 for pipe in destinations:
                     pipe.send(protocol, payload, slots, step.chunk, first, self._registered, busy)
                 if busy:

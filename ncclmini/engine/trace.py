@@ -13,7 +13,7 @@ from ncclmini.planning.heads import SWITCH_NAMES, Actors
 from ncclmini.planning.log_lines import log_lines
 from ncclmini.planning.plan import Plan
 from ncclmini.planning.planner import Planner
-from ncclmini.protocols.fifo import Bytes
+from ncclmini.protocols.fifo import NO_BYTES, Bytes
 from ncclmini.schedule import Step, Team
 from ncclmini.transports.route import Stage
 from ncclmini.units import PS_PER_US, MiB, format_time, whole_number
@@ -242,7 +242,7 @@ class Trace:
     def add_transfer(self, transfer: Transfer, wire: Bytes) -> None:
         self._room -= wire.size
         if self._room >= 0:
-            transfer.wire = wire
+            transfer.wire = wire if wire.size else NO_BYTES
         self.transfers.append(transfer)
 
     def __repr__(self) -> str:

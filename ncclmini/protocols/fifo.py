@@ -9,6 +9,7 @@ from ncclmini.planning.chunks import SLOTS
 
 Bytes = NDArray[np.uint8]
 BYTE = np.dtype(np.uint8)
+NO_BYTES = np.empty(0, BYTE)  # one for all the empty slices, of which a large ring has millions
 
 
 class Fifo:
@@ -35,6 +36,8 @@ class Fifo:
         """`size` bytes from the start of the slot of `step`."""
         start = step % SLOTS * self.slot_size
         stop = start + size
+        if not size:
+            return NO_BYTES
         for first, last in reversed(self._stores):
             if first == start and last == stop:
                 return self._stores[first, last]

@@ -17,6 +17,7 @@ MAX_STEPS = 5_000_000  # a few minutes
 
 # What the simulator's own records take, in bytes, rounded up. A connection's includes the kernels at its ends.
 _PER_STEP, _PER_SLICE, _PER_CONNECTION = 400, 700, 20_000
+_OVER_A_NETWORK = 2  # times as much, for the proxies' stages
 _FITS_ANYWHERE = 64 * MiB
 
 Arguments = ParamSpec("Arguments")
@@ -30,7 +31,7 @@ class Needs(NamedTuple):
     memory: int
 
 
-def needs_of(plan: Plan, in_place: bool, keep_slots: bool) -> Needs:
+def needs_of(plan: Plan, in_place: bool, keep_slots: bool, networked: bool = False) -> Needs:
     call, slotting = plan.call, plan.slotting
     if plan.algorithm == SEND_RECV:  # the plan is that of one message, and each is sent and received
         messages = call.ranks**2 if call.collective == "all_to_all" else call.ranks
@@ -47,7 +48,7 @@ def needs_of(plan: Plan, in_place: bool, keep_slots: bool) -> Needs:
     on_the_wire = sent * slotting.slot_size // max(slotting.slot_payload, 1)
     fifos = on_the_wire if keep_slots else min(on_the_wire // 2, connections * SLOTS * slotting.slot_size)
     records = steps * (_PER_STEP + slotting.slices_per_chunk * _PER_SLICE) + connections * _PER_CONNECTION
-    return Needs(steps, outputs + fifos + records)
+    return Needs(steps, outputs + fifos + records * (_OVER_A_NETWORK if networked else 1))
 
 
 def _steps_per_loop(plan: Plan) -> int:
