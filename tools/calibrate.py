@@ -56,12 +56,17 @@ def fit(sweeps: Sequence[Sweep], relative: Vector, start: Vector, slopes: Vector
     """Least squares on the logarithms of times and costs. Known `slopes` save most of the work."""
     measured = np.concatenate([one.times_us for one in sweeps])
 
+    found: list[Vector] = []
+
     def residuals(logs: Vector) -> Vector:
         return np.concatenate([np.log(predictions(logs, sweeps) / measured), PULL * (logs - relative)])
 
     def differences(logs: Vector) -> Vector:
         here, step = residuals(logs), 0.03
-        return np.array([(here - residuals(logs - step * unit)) / step for unit in np.eye(len(logs))]).T
+        found.append(
+            np.array([(here - residuals(logs - step * unit)) / step for unit in np.eye(len(logs))]).T
+        )
+        return found[-1].copy()
 
     result = least_squares(
         residuals,
@@ -70,24 +75,30 @@ def fit(sweeps: Sequence[Sweep], relative: Vector, start: Vector, slopes: Vector
         bounds=(-np.inf, np.log([CEILINGS.get(name, np.inf) for name in NAMES])),
         loss="soft_l1",
         f_scale=OUTLIER,
-        ftol=3e-3,
-        max_nfev=12 if slopes is None else 6,
+        ftol=3e-3 if slopes is not None else 1e-2,
+        max_nfev=12 if slopes is None else 4,
     )
-    return (result.x, differences(result.x)) if slopes is None else result.x
+    return (result.x, found[-1]) if slopes is None else result.x
 
 
 def calibrate(preset: str, relative: Costs) -> tuple[Costs, dict[str, list[float]]]:
     """The costs from all the sweeps, and each sweep's times from costs that were fitted without it."""
     sweeps = {name: one for name in sweep_names() if (one := sweep(name)).cluster.name == preset}
     prior = np.log(astuple(relative))
-    best, slopes = fit(list(sweeps.values()), prior, prior)
-    owners = np.array([name for name, one in sweeps.items() for _ in one.sizes] + [""] * len(NAMES))
+    fitted = {name: _every_second(one, first % 2) for first, (name, one) in enumerate(sweeps.items())}
+    best, slopes = fit(list(fitted.values()), prior, prior)
+    owners = np.array([name for name, one in fitted.items() for _ in one.sizes] + [""] * len(NAMES))
     left_out = {}
     for name, one in sweeps.items():
-        others = [other for other in sweeps.values() if other is not one]
+        others = [other for key, other in fitted.items() if key != name]
         logs = fit(others, prior, best, slopes[owners != name])
         left_out[name] = [float(f"{time:.4g}") for time in predictions(logs, [one])]
     return Costs(*(float(f"{cost:.3g}") for cost in np.exp(best))), left_out
+
+
+def _every_second(one: Sweep, first: int) -> Sweep:
+    """Neighbouring sizes say much the same, and half as many take half as long."""
+    return replace(one, sizes=one.sizes[first::2], times_us=one.times_us[first::2])
 
 
 def save(preset: str, costs: Costs, left_out: dict[str, list[float]]) -> None:
