@@ -34,7 +34,7 @@ RELATIVES = {
     "dgx-b200": "dgx-h100",
 }
 PULL = 0.08  # a cost that is e times its relative's weighs like one point that is 8 % off
-OUTLIER = 0.1  # errors beyond this count in proportion, not by their square
+OUTLIER = 0.2  # an error counts for less and less beyond this: some measured rows are several times too slow
 NAMES = [field.name for field in fields(Costs)]
 CEILINGS = {"nvlink_share": 1.1, "switch_share": 1.1, "nic_share": 1.0}  # data sheets allow no more
 FOLDER = data_path("presets", "fitted")
@@ -73,7 +73,7 @@ def fit(sweeps: Sequence[Sweep], relative: Vector, start: Vector, slopes: Vector
         start,
         differences if slopes is None else lambda _: slopes.copy(),
         bounds=(-np.inf, np.log([CEILINGS.get(name, np.inf) for name in NAMES])),
-        loss="soft_l1",
+        loss="cauchy",
         f_scale=OUTLIER,
         ftol=3e-3 if slopes is not None else 1e-2,
         max_nfev=12 if slopes is None else 4,

@@ -26,6 +26,7 @@ class Costs:
     switch_share: float = 0.83  # the same, when the NVSwitch adds or multicasts
     network_us: float = 3.0  # from NIC to NIC, until the proxy at the far end has noticed
     post_us: float = 1.0  # of a proxy's time, for each message
+    flag_rate: float = 4.0  # at which a proxy reads through a slot of LL, to see that every flag is set
     nic_share: float = 0.96  # of a NIC's line rate, what is not headers
 
     def work_us(self, protocol: str, size: int, threads: int, peers: int) -> float:

@@ -76,9 +76,12 @@ class NetConnection:
             SENDER,
             SENDER,
         )
-        news, flights = ("flags are complete", 0) if protocol == "LL" else ("fence and new tail", 2)
-        fence_us = self.costs.fence_us if protocol == "Simple" else 0
-        announce = Stage(news, (), fence_us + flights * PCIE_US, SENDER, SEND_PROXY, copy=False)
+        if protocol == "LL":
+            reader = self._proxy(self._drivers[0], 0, self.costs.flag_rate)
+            announce = Stage("flags are complete", (reader,), 0, SENDER, SEND_PROXY, copy=False)
+        else:
+            fence_us = 2 * PCIE_US + (self.costs.fence_us if protocol == "Simple" else 0)
+            announce = Stage("fence and new tail", (), fence_us, SENDER, SEND_PROXY, copy=False)
         if self.transport.gdr_recv:
             return Places(fill, announce, None)
         reading = path(self._recv_fifo, self._gpu(self.receiver))

@@ -96,7 +96,9 @@ class Proxies:
 
     def _announce(self, parcel: Parcel) -> None:
         announce = self.route.places[parcel.protocol].announce
-        self.port.move(announce, parcel.step, 0, partial(self._filled, parcel))
+        self.port.move(
+            announce, parcel.step, parcel.size if announce.links else 0, partial(self._filled, parcel)
+        )
 
     def _filled(self, parcel: Parcel) -> None:
         self._filling.finish(parcel)
