@@ -7,8 +7,9 @@ from ncclmini.analysis.folding import folded_time
 from ncclmini.analysis.folding.exchanges import Exchange
 from ncclmini.analysis.folding.itineraries import Itineraries
 from ncclmini.engine.fitted import costs_of, is_calibrated, time_label
+from ncclmini.errors import InvalidArgument
 from ncclmini.hardware.cluster import Cluster
-from ncclmini.planning.call import EXCHANGES, TIMED, Call, collective_named
+from ncclmini.planning.call import EXCHANGES, TIMED, Call, PreMulSum, collective_named
 from ncclmini.planning.layout import plan_call, plan_copy
 from ncclmini.planning.plan import Plan
 from ncclmini.planning.planner import Planner
@@ -44,10 +45,10 @@ class Timing:
         return is_calibrated(self.cluster)
 
     def __repr__(self) -> str:
-        name = "SendRecv" if self.collective == "send_recv" else self.plan.call.nccl_name
         return (
-            f"<{name} of {format_size(self.size)} on {self.cluster.ranks:,} ranks by {self.plan.algorithm} and "
-            f"{self.plan.protocol}: {format_time(self.time_us)}, busbw {self.busbw:.3g} GB/s, "
+            f"<{self.plan.call.nccl_name} of {format_size(self.size)} on {self.cluster.ranks:,} ranks "
+            f"by {self.plan.algorithm} and {self.plan.protocol}: {format_time(self.time_us)}, "
+            f"busbw {self.busbw:.3g} GB/s, "
             f"{time_label(self.cluster)}>"
         )
 
@@ -58,7 +59,7 @@ def predict(
     cluster: Cluster,
     *,
     dtype: object = "float32",
-    op: str = "sum",
+    op: str | PreMulSum = "sum",
     root: int = 0,
     algo: str | None = None,
     proto: str | None = None,
@@ -74,10 +75,15 @@ def predict(
     planner = Planner(cluster, Settings.read(env, algo=algo, proto=proto, channels=channels, launch=launch))
     name = collective_named(collective, TIMED)
     if name == "send_recv":
-        call = replace(Call.of_size("broadcast", size, dtype, cluster.ranks, op), collective="send")
+        call = replace(Call.of_size("broadcast", size, dtype, cluster.ranks, op), collective=name, root=None)
     else:
         call = Call.of_size(name, size, dtype, cluster.ranks, op, root)
-    return timing_with(costs_of(cluster), planner, name, call)
+    try:
+        return timing_with(costs_of(cluster), planner, name, call)
+    except OverflowError:
+        raise InvalidArgument(
+            f"This call on {cluster!r} takes too long to count. Check the size, and the speeds of the links."
+        ) from None
 
 
 def timing_with(costs: Costs | None, planner: Planner, collective: str, call: Call) -> Timing:

@@ -1,26 +1,23 @@
 """Ring Broadcast and Reduce: a pipeline, in which every machine in the middle adds the same delay."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from ncclmini.analysis.folding.fold import Edge, Fold
 from ncclmini.analysis.folding.itineraries import Itineraries
 from ncclmini.analysis.folding.pipelines import pipeline_time
 from ncclmini.analysis.folding.rings import hops_of_ring
+from ncclmini.analysis.folding.symmetry import Group
 from ncclmini.planning.plan import Plan
+
+MACHINES_KEPT = 4  # the root's, in which the chain starts and may end, and three that it passes right through
 
 
 def chain_time(itineraries: Itineraries, plan: Plan) -> float:
-    machines, gpus = itineraries.planner.cluster.nodes, itineraries.gpus_per_machine
-    kept = min(machines, 4)
-    fold = ChainFold(itineraries, itineraries.planner.miniature(kept), plan)
+    machines = itineraries.planner.cluster.nodes
+    fold = ChainFold(itineraries, itineraries.planner.miniature(min(machines, MACHINES_KEPT)), plan)
     time = pipeline_time(fold)
-    if kept == machines:
-        return time
-    # The chain may start and end in the root's machine, so the delay is taken between the two after it.
-    first = ((fold.plan.call.root or 0) // gpus + 1) * gpus
-    ends = {(script.rank, script.group): script.ends[0] for script in fold.scripts if script.ends}
-    delay = max(ends[first + gpus, group] - end for (rank, group), end in ends.items() if rank == first)
-    return time + (machines - kept) * delay
+    return time + (machines - MACHINES_KEPT) * fold.delay_per_machine() if machines > MACHINES_KEPT else time
 
 
 class ChainFold(Fold):
@@ -33,3 +30,13 @@ class ChainFold(Fold):
         start = [sender for sender, _ in hops].index(self.plan.call.root or 0)
         from_root = hops[start:] + hops[:start]
         return from_root[:-1] if self.plan.call.collective == "broadcast" else from_root[1:]
+
+    def delay_per_machine(self) -> float:
+        """How long the first slice takes from machine to machine. It is timed over two, as odd ones may differ."""
+        gpus = self.itineraries.gpus_per_machine
+        roots_machine = (self.plan.call.root or 0) // gpus
+        passed: dict[tuple[Group, int], list[int]] = defaultdict(list)
+        for script in self.scripts:
+            passed[script.group, (script.rank // gpus - roots_machine) % MACHINES_KEPT] += script.ends[:1]
+        # The chain may end in the last machine, with a step that sends nothing. So it is the ways in that are timed.
+        return max(min(passed[group, 3]) - min(passed[group, 1]) for group in self.symmetry.groups) / 2

@@ -1,36 +1,41 @@
-"""AlltoAll, Gather, Scatter and a round of sends: many like messages at once, which one line can stand for."""
+"""AlltoAll, Gather, Scatter and a round of sends: many like messages at once, which one line can stand for.
 
-import re
+In each *round* a rank sends to one peer and receives from one. A block takes its rounds in batches, and starts a
+batch when the one before has ended. The first block begins with the rounds inside the machine, so it is rehearsed
+on its own. One more stands for all the others.
+"""
+
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Hashable
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
-from ncclmini.analysis.folding.fold import Edge, moves_of
-from ncclmini.analysis.folding.itineraries import Crossing, Itineraries, Journey
-from ncclmini.analysis.folding.rehearsal import Rehearsal
-from ncclmini.engine.links import time_on
+from ncclmini.analysis.folding.itineraries import Crossing, Itineraries
+from ncclmini.analysis.folding.rehearsal import Batch, Line, Move, Rehearsal, busiest
+from ncclmini.analysis.folding.slices import Slicer
+from ncclmini.analysis.folding.streams import Kind, Stream, find_streams
 from ncclmini.planning.call import Call
 from ncclmini.planning.chunks import SLOTS
 from ncclmini.planning.messages import MessagePlanner
-from ncclmini.planning.plan import SEND_RECV, Plan
 from ncclmini.runtime.work import PAIRS_PER_BATCH
 from ncclmini.units import ceil_div
 
-CHUNKS_KEPT = 32
+CHUNKS_KEPT = (
+    12  # a longer message is timed with so many chunks and with twice as many, and the line extended
+)
+BATCHES_KEPT = 4  # of a block's. Any more are like the last full one
+_SEND_RECV_NOTE = (
+    "Every rank sends to the next, so the tuner and NCCL_PROTO have no say. "
+    "With several nodes, the protocol and the channels are those of a message that leaves its node."
+)
 
 
-@dataclass
-class Stream:
-    """The messages that cross the same kinds of link. `loads` counts them on each link, for each kind.
+class Rounds(NamedTuple):
+    """Those of one batch: a share of the ones `inside` the machine, and the ones with so many other `machines`."""
 
-    It counts those inside a machine, or to one other machine. `grows` are the kinds that carry those to every other.
-    """
-
-    journey: Journey
-    by_network: bool
-    loads: dict[Hashable, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    grows: set[Hashable] = field(default_factory=set)
+    inside: float
+    machines: float
 
 
 class Exchange:
@@ -40,124 +45,117 @@ class Exchange:
         messages = MessagePlanner(planner)
         self._plans = {by_network: messages.plan_over(call, by_network) for by_network in (False, True)}
         self.plan = messages.plan_exchange(call)
+        if collective == "send_recv":
+            self.plan = replace(self.plan, notes=(_SEND_RECV_NOTE,))
         pieces, rounds = self.plan.channels, 1 if collective == "send_recv" else call.ranks
-        # A block takes its messages in batches, so only so many are under way at once.
-        self._waves = ceil_div(rounds * pieces, PAIRS_PER_BATCH * messages.channels)
+        self._blocks = max(1, messages.channels // pieces)  # counting as one those that share a message
         spread = rounds if planner.nodes == 1 else min(rounds, planner.nodes)
         self.channels = min(messages.channels, spread * pieces)
 
     def time(self) -> float:
         """The picoseconds from when the blocks start until the last one ends."""
         streams = self._streams()
-        if self._itineraries.planner.cluster.nodes == 1 or self._waves == 1:
-            return self._waves * self._wave(streams, 1 / self._waves)
-        far = [stream for stream in streams if stream.grows]
-        return self._wave(streams, 1 / self._waves) + (self._waves - 1) * self._wave(far, 1 / self._waves)
-
-    def _wave(self, streams: list[Stream], share: float) -> float:
-        chunks = max(_chunks(self._plans[stream.by_network]) for stream in streams)
+        parts = [self._plans[stream.by_network].parts[0] for stream in streams]
+        chunks = max(part.count / part.chunk_count for part in parts)
         if chunks <= 2 * CHUNKS_KEPT:
-            return self._rehearse(streams, share, 1.0)
-        some, more = (
-            self._rehearse(streams, share, kept / chunks) for kept in (CHUNKS_KEPT, 2 * CHUNKS_KEPT)
-        )
+            return self._rehearse(streams, 1.0)
+        some, more = (self._rehearse(streams, kept / chunks) for kept in (CHUNKS_KEPT, 2 * CHUNKS_KEPT))
         return more + (more - some) * (chunks / CHUNKS_KEPT - 2)
 
-    def _rehearse(self, streams: list[Stream], share: float, scale: float) -> float:
-        """With `share` of the messages, each `scale` times its size. Each kind of link is its busiest one."""
-        machines = self._itineraries.planner.cluster.nodes
-        others = 1 if self._collective == "send_recv" else (machines - 1) * share
-        counts = [
-            {
-                (kind, name): count * (others if kind in stream.grows else share if machines == 1 else 1)
-                for kind, load in stream.loads.items()
-                for name, count in load.items()
-            }
-            for stream in streams
-        ]
-        totals: Counter[tuple[Hashable, str]] = Counter()
-        for own in counts:
-            totals.update(own)
-        busiest = {kind: (kind, name) for (kind, name), _ in reversed(totals.most_common())}
-        rehearsal, costs = Rehearsal(in_turns=False), self._itineraries.costs
-        for stream, own in zip(streams, counts, strict=True):
-            plan = self._plans[stream.by_network]
-            part = plan.parts[0]
-            weights = {
-                kind: own.get(link, 0) * plan.call.elements / part.count for kind, link in busiest.items()
-            }
-            line = rehearsal.line(stream.journey, partial(self._place, weights), SLOTS)
-            line.is_read = True
-            full, rest = divmod(round(part.count * scale), part.chunk_count)
-            for sources, destinations in (((), (line,)), ((line,), ())):
-                last = moves_of(plan, rest, sources, destinations, costs) if rest else []
-                rehearsal.team(moves_of(plan, part.chunk_count, sources, destinations, costs) * full + last)
-        return rehearsal.run()
-
-    def _place(self, weights: dict[Hashable, float], crossing: Crossing) -> tuple[Hashable, float]:
-        return self._kind(crossing), weights[self._kind(crossing)]
-
-    def _kind(self, crossing: Crossing) -> Hashable:
-        """Where there is a root, its machine's links are apart from the others'."""
-        return re.sub(r"\d", "", crossing.name), time_on(crossing.link), self._is_far(crossing)
-
-    def _is_far(self, crossing: Crossing) -> bool:
-        return self._call.root is not None and self._collective != "send_recv" and crossing.at_receiver
-
     def _streams(self) -> list[Stream]:
-        itineraries, call = self._itineraries, self._call
-        root = (call.root or 0) % itineraries.gpus_per_machine
-        key = "streams", self._collective, root, *(plan.protocol for plan in self._plans.values())
-        if key not in itineraries.memory:
-            itineraries.memory[key] = self._find_streams(root)
-        streams: list[Stream] = itineraries.memory[key]
-        return streams
+        itineraries, protocols = self._itineraries, {key: plan.protocol for key, plan in self._plans.items()}
+        root = (self._call.root or 0) % itineraries.gpus_per_machine
+        key = "streams", self._collective, root, *protocols.values()
+        return itineraries.remember(key, lambda: find_streams(itineraries, self._collective, root, protocols))
 
-    def _find_streams(self, root: int) -> list[Stream]:
-        itineraries = self._itineraries
-        small = itineraries.planner.miniature(min(itineraries.planner.cluster.nodes, 2))
-        streams: dict[Hashable, Stream] = {}
-        for sender, receiver in self._pairs(root, len(small.gpus)):
-            by_network = (
-                bool(small.topology) and small.transport(sender, receiver, 0, SEND_RECV).kind == "NET"
-            )
-            journey = itineraries.journey(
-                small, sender, receiver, 0, SEND_RECV, self._plans[by_network].protocol
-            )
-            leaves = max(sender, receiver) >= itineraries.gpus_per_machine
-            if leaves and self._collective == "gather":
-                journey = _seen_from_receiver(journey)
-            stream = streams.setdefault(
-                (leaves, *map(self._kind, journey.crossings)), Stream(journey, by_network)
-            )
-            for crossing in journey.crossings:
-                stream.loads[self._kind(crossing)][crossing.name] += 1
-                if leaves and not self._is_far(crossing):
-                    stream.grows.add(self._kind(crossing))
-        return list(streams.values())
-
-    def _pairs(self, root: int, ranks: int) -> Iterator[Edge]:
-        """The messages of the first machine of two, or of the only one."""
-        local = range(self._itineraries.gpus_per_machine)
+    def _work_of_blocks(self) -> tuple[list[list[Rounds]], int]:
+        """The batches of the first block and of the others, and how many more each of them really has."""
         if self._collective == "send_recv":
-            yield from ((rank, (rank + 1) % ranks) for rank in local)
-            return
-        for rank in local if self._collective == "all_to_all" else [root]:
-            for peer in range(ranks):
-                if peer != rank:
-                    yield (peer, rank) if self._collective == "gather" else (rank, peer)
+            return [[Rounds(1, 1)]], 0
+        gpus, machines = self._itineraries.gpus_per_machine, self._itineraries.planner.cluster.nodes
+        blocks = self._blocks
+        if machines == 1 or blocks == 1 or gpus == 1:
+            shares = [(gpus, machines * gpus, blocks * PAIRS_PER_BATCH)]  # then all the blocks are alike
+        else:
+            first = ceil_div(machines, blocks) * gpus  # the blocks take the machines in turn
+            shares = [
+                (gpus, first, PAIRS_PER_BATCH),
+                (0, machines * gpus - first, (blocks - 1) * PAIRS_PER_BATCH),
+            ]
+        inside, rounds, most = shares[0]
+        skipped = max(0, ceil_div(rounds, most) - BATCHES_KEPT - (inside - 1) // most)
+        return [
+            _batches(inside, rounds - skipped * most, most, gpus) for inside, rounds, most in shares
+        ], skipped
+
+    def _rehearse(self, streams: list[Stream], scale: float) -> float:
+        """With each message `scale` times its size."""
+        rehearsal, (work, skipped) = Rehearsal(in_turns=False), self._work_of_blocks()
+        peers = rehearsal.batch()  # a root's peers have one message each, so they all start at once
+        blocks: list[list[Batch]] = []
+        sent: dict[Batch, list[list[Move]]] = defaultdict(list)
+        for its_work in work:
+            blocks.append([])
+            for rounds in its_work:
+                batch = rehearsal.batch(after=blocks[-1][-1] if blocks[-1] else None)
+                blocks[-1].append(batch)
+                senders = peers if self._collective == "gather" else batch
+                receivers = peers if self._collective == "scatter" else batch
+                for stream, crowds in _crowds(streams, rounds):
+                    line = rehearsal.line(stream.journey, partial(self._place, stream, crowds, batch), SLOTS)
+                    sent[batch].append(self._moves(stream, scale, (), (line,)))
+                    senders.team(sent[batch][-1])
+                    receivers.team(self._moves(stream, scale, (line,), ()))
+        time = rehearsal.run()
+        if not skipped:
+            return time
+        # A batch may end before its messages are through, but in the long run the links set the pace.
+        full = [block[-2] for block in blocks]
+        on_links = busiest(moves for batch in full for moves in sent[batch])
+        return time + skipped * max(on_links, *(batch.duration for batch in full))
+
+    def _place(
+        self, stream: Stream, crowds: dict[Kind, float], batch: Batch, crossing: Crossing
+    ) -> tuple[Hashable, float]:
+        plan, kind = self._plans[stream.by_network], stream.kinds[crossing]
+        pieces = plan.call.elements / plan.parts[0].count
+        return (kind, batch if kind.far else None), crowds[
+            kind
+        ] * pieces  # each batch has its own far machines
+
+    def _moves(
+        self, stream: Stream, scale: float, sources: tuple[Line, ...], destinations: tuple[Line, ...]
+    ) -> list[Move]:
+        plan = self._plans[stream.by_network]
+        slicer, part = Slicer(plan, self._itineraries.costs), plan.parts[0]
+        full, rest = divmod(round(part.count * scale), part.chunk_count)
+        last = slicer.moves(rest, sources, destinations) if rest else []
+        return slicer.moves(part.chunk_count, sources, destinations) * full + last
 
 
-def _chunks(plan: Plan) -> float:
-    return plan.parts[0].count / plan.parts[0].chunk_count
+def _batches(inside: int, rounds: int, most: int, gpus: int) -> list[Rounds]:
+    """So many rounds, `most` at a time. The first few are `inside` the machine."""
+    batches = []
+    for start in range(0, rounds, most):
+        stop = min(start + most, rounds)
+        near = max(0, min(stop, inside) - start)
+        batches.append(Rounds(near / gpus, (stop - start - near) / gpus))
+    return batches
 
 
-def _seen_from_receiver(journey: Journey) -> Journey:
-    """In a Gather the root receives, so it is the sender's links that are in another machine."""
-    passages = [
-        passage._replace(
-            crossings=tuple(one._replace(at_receiver=not one.at_receiver) for one in passage.crossings)
-        )
-        for passage in journey.passages
-    ]
-    return journey._replace(passages=tuple(passages))
+def _crowds(streams: list[Stream], rounds: Rounds) -> list[tuple[Stream, dict[Kind, float]]]:
+    """The streams of a batch. With each, how many of its messages are on the busiest link of a kind when one is."""
+
+    def load(stream: Stream, kind: Kind, name: str) -> float:
+        machines = min(rounds.machines, 1) if kind.far else rounds.machines
+        return stream.loads[kind, name] * (machines if stream.leaves else rounds.inside)
+
+    streams = [stream for stream in streams if (rounds.machines if stream.leaves else rounds.inside)]
+    links = dict.fromkeys(link for stream in streams for link in stream.loads)
+    fullest = dict(sorted(links, key=lambda link: sum(load(stream, *link) for stream in streams)))
+    found = []
+    for stream in streams:
+        # A message may cross a kind twice, as it does a proxy's thread at either end. Each time has half the load.
+        crossed = Counter(stream.kinds.values())
+        found.append((stream, {kind: load(stream, kind, fullest[kind]) / crossed[kind] for kind in crossed}))
+    return found

@@ -1,25 +1,24 @@
 """What all folds do: record the algorithm for a few ranks and channels of a miniature cluster, and rehearse it."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import groupby
 
 from ncclmini.algorithms import algorithm_for
 from ncclmini.analysis.folding.itineraries import Crossing, Itineraries
 from ncclmini.analysis.folding.rehearsal import Line, Move, Rehearsal
-from ncclmini.analysis.folding.symmetry import Group, Symmetry, by_classes, by_key, each_alone, refine
-from ncclmini.engine.links import time_on
-from ncclmini.hardware.link import Link
+from ncclmini.analysis.folding.slices import Slice, Slicer
+from ncclmini.analysis.folding.survey import Hop, Survey
+from ncclmini.analysis.folding.symmetry import Group, Symmetry, by_classes, by_key, each_alone
 from ncclmini.loop import Loop
 from ncclmini.planning.channels import Channel
 from ncclmini.planning.chunks import SLOTS
-from ncclmini.planning.plan import Plan
+from ncclmini.planning.plan import Part, Plan
 from ncclmini.planning.planner import Planner
 from ncclmini.primitives import Rank
-from ncclmini.protocols import ll, ll128
-from ncclmini.schedule import Step, Team
-from ncclmini.transports.costs import Costs
-from ncclmini.units import to_ps
+from ncclmini.schedule import Team
+from ncclmini.units import ceil_div
 
 Edge = tuple[int, int]  # a sender and a receiver
 
@@ -28,16 +27,20 @@ Edge = tuple[int, int]  # a sender and a receiver
 class Script:
     """One team's moves in a full loop and in a shorter last one, and when each move of the rehearsal ended."""
 
+    name: str
     rank: int
     group: Group
     full: list[Move]
     last: list[Move]
     ends: Sequence[int] = ()
 
+    def end_of(self, loops: int) -> int:
+        """When so many full loops were done."""
+        return self.ends[loops * len(self.full) - 1] if loops else 0
+
     def pace(self, first: int, last: int) -> float:
         """The time for each full loop, from the end of loop `first` to the end of loop `last`, counted from 1."""
-        moves = len(self.full)
-        return (self.ends[last * moves - 1] - self.ends[first * moves - 1]) / (last - first)
+        return (self.end_of(last) - self.end_of(first)) / (last - first)
 
 
 class Fold:
@@ -50,8 +53,8 @@ class Fold:
         self.itineraries, self.small = itineraries, small
         self.is_ideal = small.topology is None
         self.rehearsal = Rehearsal(self.is_ideal)
+        self._slicer = Slicer(plan, itineraries.costs)
         self.lines: dict[Hashable, Line] = {}
-        self.full_loops = max(part.count // (part.chunk_count * plan.chunks_per_loop) for part in plan.parts)
         self._channels: dict[int, Channel] = {}
 
     # What a subclass may change
@@ -84,6 +87,10 @@ class Fold:
         """How many connections' FIFOs, one after another, a line stands for."""
         return 1
 
+    def patience(self, piece: Slice, survey: Survey) -> float:
+        """How long a link may take over a slice and hold nothing up: as long as the team takes to write it."""
+        return piece.busy
+
     def record(self, rank: int, group: Group, elements: range) -> Iterable[Team]:
         plan, channel = self.plan, self.channel(group.channel)
         heads = self.small.heads(plan.algorithm, rank, group.channel)
@@ -93,7 +100,7 @@ class Fold:
 
     @cached_property
     def symmetry(self) -> Symmetry:
-        plan, lanes, memory = self.plan, self.small.lanes, self.itineraries.memory
+        plan, lanes = self.plan, self.small.lanes
         if self.is_ideal:
             return each_alone(plan)
         if self.itineraries.is_split:
@@ -102,17 +109,29 @@ class Fold:
         used, routes = plan.parts[-1].channel + 1, len({lane.route for lane in lanes})
         count = used if used <= 2 else routes if used <= routes else len(lanes)
         # Among a few, a last channel with less to do matters too much to be taken for one of the others.
-        odd_one = used - 1 if used <= 4 and plan.parts[-1].count < 0.98 * plan.parts[0].count else None
-        key = "classes", plan.algorithm, plan.protocol, count, odd_one, plan.call.collective, plan.call.root
-        if key not in memory:
-            hops = [
-                [link for hop in self.hops(channel) for link in self._links_of(*hop, channel)]
-                for channel in range(count)
-            ]
-            memory[key] = refine(
-                hops, [(self.colour(channel), channel == odd_one) for channel in range(count)]
-            )
-        return by_classes(plan, memory[key])
+        odd_one = used - 1 if used <= 4 and plan.parts[-1].count != plan.parts[0].count else None
+        key = plan.algorithm, plan.protocol, plan.call.collective, plan.call.root, count
+        survey = self.itineraries.remember(("survey", key), lambda: Survey(map(self._hops_of, range(count))))
+        largest = self._largest_slice()
+        spare = survey.spare_links(largest.size, self.patience(largest, survey))
+        colours = tuple((self.colour(channel), channel == odd_one) for channel in range(count))
+        classes = self.itineraries.remember((key, colours, spare), lambda: survey.classes(colours, spare))
+        return by_classes(plan, classes)
+
+    def _largest_slice(self) -> Slice:
+        part = max(self.plan.parts, key=lambda part: part.count)
+        length = min(part.chunk_count, ceil_div(part.count, self.plan.chunks_per_loop))
+        return self._slicer.slices(length, peers=1)[0]
+
+    def _hops_of(self, channel: int) -> list[Hop]:
+        hops = []
+        for sender, receiver in self.hops(channel):
+            ends = self.small, sender, receiver
+            journey = self.itineraries.journey(*ends, channel, self.plan.algorithm, self.plan.protocol)
+            machines = self.itineraries.machines(*ends)
+            names = [self.link_name(machines[one.at_receiver], one.name) for one in journey.crossings]
+            hops.append(Hop(journey, names))
+        return hops
 
     # Recording and rehearsing
 
@@ -125,35 +144,23 @@ class Fold:
     def scripts(self) -> list[Script]:
         """In the order in which the engine starts their teams."""
         actors = sorted((rank, group) for group in self.symmetry.groups for rank in self.cast(group))
-        scripts = [script for rank, group in actors for script in self._scripts_of(rank, group)]
-        for script in scripts:
-            for move in (*script.full, *script.last):
-                for line in move.sources:
-                    line.is_read = True
-        return scripts
+        return [script for rank, group in actors for script in self._scripts_of(rank, group)]
+
+    @cached_property
+    def full_loops(self) -> int:
+        """Those of the channel that has the most."""
+        return max(self.loops_in(script.group.part) for script in self.scripts)
+
+    def loops_in(self, part: Part) -> int:
+        return part.count // (part.chunk_count * self.plan.chunks_per_loop)
 
     def run(self, full_loops: int) -> int:
         """Rehearse so many full loops, and then the last. A channel with less work than others skips as many."""
-        skipped = self.full_loops - full_loops
+        skipped, batch = self.full_loops - full_loops, self.rehearsal.batch()
         for script in self.scripts:
-            part = script.group.part
-            own = max(0, part.count // (part.chunk_count * self.plan.chunks_per_loop) - skipped)
-            script.ends = self.rehearsal.team(script.full * own + script.last)
+            own = max(0, self.loops_in(script.group.part) - skipped)
+            script.ends = batch.team(script.full * own + script.last)
         return self.rehearsal.run()
-
-    def busiest(self) -> float:
-        """The time for which one full loop occupies the link or the team that has the most to do."""
-        load: dict[Hashable, float] = {}
-        for script in self.scripts:
-            load[id(script)] = sum(move.busy for move in script.full)
-            for move in script.full:
-                for line in move.destinations:
-                    for copy in filter(None, (line, line.twin)):
-                        for key, weight, crossing in (place for places in copy.places for place in places):
-                            per_message, per_byte = time_on(crossing.link)
-                            work = move.messages * per_message + move.size * per_byte
-                            load[key] = load.get(key, 0) + weight * work
-        return max(load.values())
 
     def line(self, sender: int, receiver: int, group: Group, connection: int = 0) -> Line:
         if max(sender, receiver) >= len(self.small.gpus):
@@ -167,16 +174,13 @@ class Fold:
             self.lines[key] = self.rehearsal.line(journey, placing, capacity)
         return self.lines[key]
 
-    def _place(self, group: Group, machines: Edge, crossing: Crossing) -> tuple[Hashable, float]:
+    def _place(self, group: Group, machines: Edge, crossing: Crossing) -> tuple[Hashable, float] | None:
         machine = machines[crossing.at_receiver]
-        kind, weight = self.symmetry.place(group, self.link_name(machine, crossing.name))
+        name = self.link_name(machine, crossing.name)
+        if name in self.symmetry.spare:
+            return None
+        kind, weight = self.symmetry.place(group, name)
         return (self.site(machine, group), kind), weight
-
-    def _links_of(self, sender: int, receiver: int, channel: int) -> list[tuple[Hashable, Link]]:
-        ends = self.small, sender, receiver
-        journey = self.itineraries.journey(*ends, channel, self.plan.algorithm, self.plan.protocol)
-        machines = self.itineraries.machines(*ends)
-        return [(self.link_name(machines[one.at_receiver], one.name), one.link) for one in journey.crossings]
 
     def _scripts_of(self, rank: int, group: Group) -> Iterable[Script]:
         length = group.part.chunk_count * self.plan.chunks_per_loop
@@ -184,35 +188,15 @@ class Fold:
         scripts: dict[str, Script] = {}
         for is_last, count in enumerate((length if full_loops else 0, rest)):
             for team in self.record(rank, group, range(count)) if count else ():
-                script = scripts.setdefault(team.name, Script(rank, group, [], []))
+                script = scripts.setdefault(team.name, Script(team.name, rank, group, [], []))
                 (script.last if is_last else script.full).extend(self._moves(team, rank, group))
         return scripts.values()
 
-    def _moves(self, team: Team, rank: int, group: Group) -> Iterator[Move]:
-        costs = self.itineraries.costs if team.rank == rank else None  # a switch keeps up with its links
-        previous, moves = None, []
-        for step in team.steps:
-            if step is not previous:
-                previous, moves = step, self.slices(step, team, group, costs)
-            yield from moves
-
-    def slices(self, step: Step, team: Team, group: Group, costs: Costs | None) -> list[Move]:
-        sources = tuple([self.line(peer, team.rank, group, team.connection) for peer in step.sources])
-        targets = tuple([self.line(team.rank, peer, group, team.connection) for peer in step.destinations])
-        return moves_of(self.plan, step.length, sources, targets, costs)
-
-
-def moves_of(
-    plan: Plan, length: int, sources: tuple[Line, ...], destinations: tuple[Line, ...], costs: Costs | None
-) -> list[Move]:
-    """The slices of a step that moves `length` elements."""
-    protocol, element_size, peers = plan.protocol, plan.call.element_size, len(sources) + len(destinations)
-    overheads = not destinations or destinations[0].journey.overheads
-    moves = []
-    for index, (start, stop) in enumerate(plan.slotting.slices(length, element_size)):
-        size = (stop - start) * element_size
-        busy = to_ps(costs.work_us(protocol, size, plan.threads, peers)) if costs else 0
-        if overheads and protocol != "Simple":
-            size = ll.wire_size(size) if protocol == "LL" else ll128.wire_size(size)
-        moves.append(Move(sources, destinations, size, busy, int(overheads or not index)))
-    return moves
+    def _moves(self, team: Team, rank: int, group: Group) -> list[Move]:
+        is_switch, moves = team.rank != rank, []
+        for step, alike in groupby(team.steps):
+            sources = [self.line(peer, team.rank, group, team.connection) for peer in step.sources]
+            targets = [self.line(team.rank, peer, group, team.connection) for peer in step.destinations]
+            slices = self._slicer.moves(step.length, tuple(sources), tuple(targets), is_switch)
+            moves += slices * len(list(alike))
+        return moves

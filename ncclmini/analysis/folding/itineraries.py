@@ -1,11 +1,11 @@
 """The itineraries of a cluster's connections, boiled down to numbers and remembered between predictions."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from ncclmini.engine.links import latency_of
+from ncclmini.engine.links import latency_of, time_on
 from ncclmini.hardware.link import Link
 from ncclmini.planning.heads import RANK
 from ncclmini.planning.planner import Planner
@@ -14,6 +14,8 @@ from ncclmini.transports.costs import Costs
 from ncclmini.transports.route import Itinerary
 from ncclmini.units import to_ps
 
+Found = TypeVar("Found")
+
 
 class Crossing(NamedTuple):
     """A link, under the `name` that it has in every machine. It is in the sender's machine or the receiver's."""
@@ -21,6 +23,7 @@ class Crossing(NamedTuple):
     name: str
     at_receiver: bool
     link: Link
+    times: tuple[float, float]  # the picoseconds that it needs for each message, and for each byte
 
 
 class Passage(NamedTuple):
@@ -56,12 +59,18 @@ class Itineraries:
     def __init__(self, planner: Planner, costs: Costs | None) -> None:
         self.planner, self.costs = planner, costs
         cluster = planner.cluster
-        self.memory = memory_of(replace(cluster, nodes=min(cluster.nodes, 2)), planner.settings, costs)
+        self._memory = memory_of(replace(cluster, nodes=min(cluster.nodes, 2)), planner.settings, costs)
         self.gpus_per_machine = cluster.gpus_per_node
         self.is_split = planner.nodes != cluster.nodes  # NCCL sees several nodes in one machine
         # The ranks after which a ring repeats itself: odd nodes may swap their routes.
         swaps = planner.graphs["Ring"].cross_nic == 2 and cluster.nodes > 1
         self.period = cluster.gpus_per_node * (2 if swaps else 1)
+
+    def remember(self, key: Hashable, find: Callable[[], Found]) -> Found:
+        if key not in self._memory:
+            self._memory[key] = find()
+        found: Found = self._memory[key]
+        return found
 
     def machines(self, small: Planner, sender: int, receiver: int) -> tuple[int, int]:
         """Where a connection's ends are. All the links to a switch are in the machine of the rank."""
@@ -82,12 +91,12 @@ class Itineraries:
         ]
         # The channel decides only which NICs are used.
         route = small.lanes[channel % len(small.lanes)].route if here != there else None
-        key = *ends, route, algorithm, protocol
-        if key not in self.memory:
+
+        def find() -> Journey:
             way = Wiring(small, "prediction", self.costs).way(sender, receiver, channel, algorithm, "")
-            self.memory[key] = _boiled_down(way.itinerary(protocol), here, way.overheads)
-        journey: Journey = self.memory[key]
-        return journey
+            return _boiled_down(way.itinerary(protocol), here, way.overheads)
+
+        return self.remember((*ends, route, algorithm, protocol), find)
 
 
 def _boiled_down(itinerary: Itinerary, senders_machine: int, overheads: bool) -> Journey:
@@ -96,7 +105,7 @@ def _boiled_down(itinerary: Itinerary, senders_machine: int, overheads: bool) ->
         crossings = []
         for link in stage.links:
             _, machine, name = link.name.split(" ", 2)  # such as "node 3 nic0 out"
-            crossings.append(Crossing(name, int(machine) != senders_machine, link))
+            crossings.append(Crossing(name, int(machine) != senders_machine, link, time_on(link)))
         rules = itinerary.gates.get(index), index in itinerary.needs_data, index + 1 == itinerary.sent_after
         passage = Passage(tuple(crossings), latency_of(stage), *rules)
         if passages and passage == Passage((), passage.latency) and not any(passages[-1][3:]):

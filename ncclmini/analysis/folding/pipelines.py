@@ -1,19 +1,33 @@
 """The time of a pipeline with any number of loops, from a rehearsal of the first few."""
 
-from ncclmini.analysis.folding.fold import Fold
+from ncclmini.analysis.folding.fold import Fold, Script
+from ncclmini.analysis.folding.rehearsal import busiest
 
-MOVES = 1500  # about as many as a slider can wait for
-FEWEST_LOOPS, MOST_LOOPS = 12, 64
+MOVES = 1800  # about as many as a slider can wait for
+
+# The fewest and the most loops to rehearse. A FIFO holds eight, so a pipeline takes longer than that to fill.
+CHAIN_LOOPS = 12, 12
+TREE_LOOPS = 16, 32
+IDEAL_LOOPS = 32, 128  # where ports take turns, a pattern takes longer to settle
+LONG = 128  # with so many loops, how the pipeline fills hardly matters beside its pace
 
 
-def pipeline_time(fold: Fold) -> float:
+def pipeline_time(fold: Fold, bounds: tuple[int, int] = CHAIN_LOOPS) -> float:
     """Once the pipeline is full, every further loop adds the same time."""
+    fewest, most = min(bounds, CHAIN_LOOPS) if fold.full_loops >= LONG and not fold.is_ideal else bounds
     moves = sum(len(script.full) for script in fold.scripts)
-    loops = min(fold.full_loops, max(FEWEST_LOOPS, min(MOST_LOOPS, MOVES // max(moves, 1))))
+    loops = min(fold.full_loops, max(fewest, min(most, MOVES // max(moves, 1))))
     time = fold.run(loops)
     if loops == fold.full_loops:
         return time
     steady = [script for script in fold.scripts if len(script.ends) >= loops * len(script.full) > 0]
-    pace = max(script.pace(loops // 4, loops - loops // 4) for script in steady)
+    if fold.is_ideal:  # turns leave gaps, which no link's load shows
+        pace = max(script.pace(loops // 4, loops) for script in steady)
+    else:
+        pace = (_all_through(steady, loops) - _all_through(steady, 1)) / (loops - 1)
     # In a deep pipeline, the way up and the way down may not have met on their shared links yet.
-    return max(time + (fold.full_loops - loops) * pace, fold.full_loops * fold.busiest())
+    return time + (fold.full_loops - loops) * max(pace, busiest(script.full for script in fold.scripts))
+
+
+def _all_through(scripts: list[Script], loops: int) -> int:
+    return max(script.end_of(loops) for script in scripts)

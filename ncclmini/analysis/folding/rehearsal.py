@@ -1,18 +1,20 @@
 """A run without data: teams wait for room and for slices, and links are shared, just as in the engine."""
 
 from collections import defaultdict
-from collections.abc import Callable, Generator, Hashable, Sequence
-from functools import partial
+from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
+from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
-from ncclmini.analysis.folding.itineraries import Crossing, Journey, Passage
+from ncclmini.analysis.folding.itineraries import Crossing, Journey
+from ncclmini.analysis.folding.legs import Legs, Place
 from ncclmini.engine.clock import Clock
-from ncclmini.engine.links import Lane, Leg, SharedLeg, SharedLink, Use, time_on
-from ncclmini.engine.turns import BookedLeg, Diary
+from ncclmini.engine.links import Leg
 from ncclmini.planning.chunks import SLOTS
 
-# Which of the fold's links a crossing stands for, and how many real messages one of ours counts as on it.
-Placing = Callable[[Crossing], tuple[Hashable, float]]
+Placing = Callable[
+    [Crossing], tuple[Hashable, float] | None
+]  # a key and a weight, or None to leave a link out
 
 
 class Move(NamedTuple):
@@ -30,7 +32,10 @@ class Line:
 
     def __init__(self, clock: Clock, journey: Journey, placing: Placing, capacity: int) -> None:
         self.journey, self.capacity, self._clock = journey, capacity, clock
-        self.places = [[(*placing(one), one) for one in passage.crossings] for passage in journey.passages]
+        self.places = [
+            [Place(*where, crossing) for crossing in passage.crossings if (where := placing(crossing))]
+            for passage in journey.passages
+        ]
         self.legs: list[Leg] = []
         self.twin: Line | None = None  # carries a copy of whatever this line is given
         self.is_read = False
@@ -38,8 +43,15 @@ class Line:
         self.room_at = [0] * capacity  # for each slice, as far as is known: when its sender has room for it
         self.wake_sender: Callable[[], object] | None = None
         self.wake_receiver: Callable[[], object] | None = None
-        self._credit_at = self.room_at if journey.head is None else [journey.credit] * capacity
-        self._held: list[tuple[int, int, Move]] = []
+        # The same at the receiver. Without a FIFO at each end that is the same thing.
+        self._credit_at = self.room_at if journey.head is None else []
+        self._held: list[tuple[int, int, Move]] = []  # at a gate
+        self._clear_at = 0  # when the passage that needs data is empty again
+
+    def open(self) -> None:
+        """The receiver has started. If it has a proxy, that now offers all its slots."""
+        for _ in range(self.capacity if self._credit_at is not self.room_at else 0):
+            self.release()
 
     def send(self, move: Move) -> None:
         self.legs[0].cross(move.size, move.messages, move.busy, self._onward, 1, self.sent, move)
@@ -84,10 +96,12 @@ class Line:
             if opens > clock.now:
                 clock.after(opens - clock.now, self._enter, index, number, move)
                 return
-        if passage.needs_data and not move.size:
-            self._onward(0, index + 1, number, move)
-        else:
-            self.legs[index].cross(move.size, move.messages, 0, self._onward, index + 1, number, move)
+        if passage.needs_data and not move.size:  # it skips the passage, but overtakes nothing in it
+            clock.after(max(0, self._clear_at - clock.now), self._onward, 0, index + 1, number, move)
+            return
+        if passage.needs_data:
+            self._clear_at = clock.now + passage.latency
+        self.legs[index].cross(move.size, move.messages, 0, self._onward, index + 1, number, move)
 
     def _tell_sender(self) -> None:
         wake, self.wake_sender = self.wake_sender, None
@@ -95,21 +109,84 @@ class Line:
         wake()
 
 
-class LoneLeg:
-    """A leg whose links no other line uses, so that its end is known as soon as it starts."""
+def busiest(teams: Iterable[Sequence[Move]]) -> float:
+    """The time for which some teams' moves occupy the link, or the team, that has the most to do."""
+    links: dict[Hashable, float] = defaultdict(float)
+    longest = 0
+    for moves in teams:
+        longest = max(longest, sum(move.busy for move in moves))
+        for move in moves:
+            for line in (*move.destinations, *(line.twin for line in move.destinations if line.twin)):
+                for key, weight, crossing in chain.from_iterable(line.places):
+                    per_message, per_byte = crossing.times
+                    links[key] += weight * (move.messages * per_message + move.size * per_byte)
+    return max([longest, *links.values()])
 
-    def __init__(self, clock: Clock, per_message: float, per_byte: float, latency: int) -> None:
-        self._clock, self._per_message, self._per_byte, self._latency = clock, per_message, per_byte, latency
-        self._free_at = 0
 
-    def cross(
-        self, size: int, messages: int, least: int, then: Callable[..., object], *arguments: Any
-    ) -> None:
-        now = self._clock.now
-        self._free_at = end = max(now, self._free_at) + int(
-            messages * self._per_message + size * self._per_byte
-        )
-        self._clock.after(max(end - now, least) + self._latency, then, 0, *arguments)
+class Batch:
+    """Teams that start together. The batch ends with the last of them, and then any that waits for it starts."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self.teams: list[tuple[Sequence[Move], list[int]]] = []
+        self.next: Batch | None = None
+        self.duration = self._began = self._running = 0
+
+    def team(self, moves: Sequence[Move]) -> list[int]:
+        """Returns a list that the rehearsal fills with the time at which each move ended."""
+        self.teams.append((moves, []))
+        return self.teams[-1][1]
+
+    @cached_property
+    def lines_read(self) -> list[Line]:
+        tuples = {move.sources: None for moves, _ in self.teams for move in moves}
+        return list({line: None for lines in tuples for line in lines})
+
+    def start(self) -> None:
+        self._began, self._running = self._clock.now, len(self.teams) + 1
+        for line in self.lines_read:
+            line.open()
+        for moves, ends in self.teams:
+            team = self._perform(moves, ends)
+            next(team)
+            team.send(team.__next__)
+        self._one_less()
+
+    def _one_less(self) -> None:
+        self._running -= 1
+        if not self._running:
+            self.duration = self._clock.now - self._began
+            if self.next:
+                self._clock.after(0, self.next.start)
+
+    def _perform(self, moves: Sequence[Move], ends: list[int]) -> Generator[None, Any, None]:
+        """A kernel's team without the data. It is first sent the function that resumes it."""
+        clock = self._clock
+        resume = yield
+        for move in moves:
+            sources, destinations, _, busy, _ = move
+            for line in destinations:
+                while line.sent >= len(line.room_at):
+                    line.wake_sender = resume
+                    yield
+                if line.room_at[line.sent] > clock.now:
+                    clock.after(line.room_at[line.sent] - clock.now, resume)
+                    yield
+            for line in sources:
+                line.taken += 1
+                while line.arrived < line.taken:
+                    line.wake_receiver = resume
+                    yield
+            for line in destinations:
+                line.send(move)
+            if busy:
+                clock.after(busy, resume)
+                yield
+            for line in sources:
+                line.release()
+            ends.append(clock.now)
+        self._one_less()
+        yield
 
 
 class Rehearsal:
@@ -118,95 +195,39 @@ class Rehearsal:
     def __init__(self, in_turns: bool) -> None:
         self._clock, self._in_turns = Clock(), in_turns
         self._lines: list[Line] = []
-        self._teams: list[tuple[Sequence[Move], list[int]]] = []
+        self._batches: list[Batch] = []
+        self._first_batches: list[Batch] = []
 
     def line(self, journey: Journey, placing: Placing, capacity: int) -> Line:
         self._lines.append(Line(self._clock, journey, placing, capacity))
         return self._lines[-1]
 
-    def team(self, moves: Sequence[Move]) -> list[int]:
-        """Returns a list that `run` fills with the time at which each move ended."""
-        self._teams.append((moves, []))
-        return self._teams[-1][1]
+    def batch(self, after: Batch | None = None) -> Batch:
+        batch = Batch(self._clock)
+        self._batches.append(batch)
+        if after:
+            after.next = batch
+        else:
+            self._first_batches.append(batch)
+        return batch
 
     def run(self) -> int:
         """When the last team ended."""
-        self._lay_legs()
-        for moves, ends in self._teams:
-            team = _perform(self._clock, moves, ends)
-            next(team)
-            team.send(team.__next__)
+        self._connect()
+        for batch in self._first_batches:
+            batch.start()
         self._clock.run()
-        assert all(len(ends) == len(moves) for moves, ends in self._teams), "a fold must not hang"
-        return max((ends[-1] for _, ends in self._teams if ends), default=0)
+        teams = [team for batch in self._batches for team in batch.teams]
+        assert all(len(ends) == len(moves) for moves, ends in teams), "a fold must not hang"
+        return max((ends[-1] for _, ends in teams if ends), default=0)
 
-    def _lay_legs(self) -> None:
-        users: dict[Hashable, list[int]] = defaultdict(list)
-        passages = [
-            pair for line in self._lines for pair in zip(line.journey.passages, line.places, strict=True)
-        ]
-        for number, (_, places) in enumerate(passages):
-            for key, _, _ in places:
-                users[key].append(number)
-        company = {key: tuple(numbers) for key, numbers in users.items()}
-        links: dict[Hashable, SharedLink] = defaultdict(partial(SharedLink, self._clock))
-        diaries: dict[Hashable, Diary] = defaultdict(Diary)
+    def _connect(self) -> None:
+        for batch in self._batches:
+            for line in batch.lines_read:
+                line.is_read = True
+        legs = Legs(self._clock, [places for line in self._lines for places in line.places], self._in_turns)
         for line in self._lines:
             for passage, places in zip(line.journey.passages, line.places, strict=True):
-                if self._in_turns and places:
-                    booked = [diaries[key] for key, _, _ in places]
-                    line.legs.append(BookedLeg(self._clock, booked, places[0][2].link, passage.latency, 1.0))
-                else:
-                    line.legs.append(self._shared_leg(passage, places, company, links))
-
-    def _shared_leg(
-        self,
-        passage: Passage,
-        places: list[tuple[Hashable, float, Crossing]],
-        company: dict[Hashable, tuple[int, ...]],
-        links: dict[Hashable, SharedLink],
-    ) -> Leg:
-        """Of several links that carry just the same messages, only the slowest can hold any of them up."""
-        slowest: dict[Hashable, tuple[float, Hashable, float, float, float]] = {}
-        for key, weight, crossing in places:
-            per_message, per_byte = time_on(crossing.link)
-            same = company[key], per_message
-            if same not in slowest or per_byte * weight > slowest[same][0]:
-                slowest[same] = per_byte * weight, key, per_message, per_byte, weight
-        if not slowest:
-            return LoneLeg(self._clock, 0, 0, passage.latency)
-        _, key, per_message, per_byte, weight = next(iter(slowest.values()))
-        if len(slowest) == 1 == len(company[key]):
-            return LoneLeg(
-                self._clock, per_message * max(weight, 1), per_byte * max(weight, 1), passage.latency
-            )
-        uses = [Use(links[key], *rest) for _, key, *rest in slowest.values()]
-        return SharedLeg(self._clock, uses, passage.latency, Lane(self._clock))
-
-
-def _perform(clock: Clock, moves: Sequence[Move], ends: list[int]) -> Generator[None, Any, None]:
-    """`Kernel._run_team` without the data. It is first sent the function that resumes it."""
-    resume = yield
-    for move in moves:
-        sources, destinations, _, busy, _ = move
-        for line in destinations:
-            while line.sent >= len(line.room_at):
-                line.wake_sender = resume
-                yield
-            if line.room_at[line.sent] > clock.now:
-                clock.after(line.room_at[line.sent] - clock.now, resume)
-                yield
-        for line in sources:
-            line.taken += 1
-            while line.arrived < line.taken:
-                line.wake_receiver = resume
-                yield
-        for line in destinations:
-            line.send(move)
-        if busy:
-            clock.after(busy, resume)
-            yield
-        for line in sources:
-            line.release()
-        ends.append(clock.now)
-    yield
+                line.legs.append(legs.over(places, passage.latency))
+            if not line.is_read:
+                line.open()

@@ -16,24 +16,24 @@ from ncclmini.primitives import Rank
 from ncclmini.schedule import Team
 from ncclmini.units import ceil_div
 
+STEPS_KEPT = 32  # short loops are rehearsed until there are about so many steps
+
 
 def ring_time(itineraries: Itineraries, plan: Plan) -> float:
+    """The rehearsal's time, and that of the loops and the turns that it left out."""
     fold = RingFold(itineraries, plan)
     steps = max(len(script.full) for script in fold.scripts) // plan.slotting.slices_per_chunk
-    loops = min(fold.full_loops, max(2, ceil_div(32, max(steps, 1))))
+    loops = min(fold.full_loops, ceil_div(STEPS_KEPT, max(steps, 1)))
     time: float = fold.run(loops)
-    skipped_loops = fold.full_loops - loops
     scripts = [script for script in fold.scripts if len(script.ends) >= loops * len(script.full)]
-    if skipped_loops:
-        time += skipped_loops * _slowest([(script, script.pace(loops // 2, loops)) for script in scripts])
+    in_full = [script for script in scripts if script.full]
+    if loops < fold.full_loops:
+        loop = _slowest([(script, script.pace(loops // 2, loops)) for script in in_full])
+        time += (fold.full_loops - loops) * loop
     if fold.skipped_turns:
-        if loops:
-            paces = [
-                (script, fold.turn(script, loops * len(script.full))) for script in scripts if script.full
-            ]
-            time += fold.full_loops * fold.skipped_turns * _slowest(paces)
-        paces = [(script, fold.turn(script, len(script.ends))) for script in scripts if script.last]
-        time += fold.skipped_turns * _slowest(paces)
+        turn = _slowest([(script, fold.turn(script, loops * len(script.full))) for script in in_full])
+        last = _slowest([(script, fold.turn(script, len(script.ends))) for script in scripts if script.last])
+        time += fold.skipped_turns * (fold.full_loops * turn + last)
     return time
 
 

@@ -15,10 +15,13 @@ from ncclmini.schedule import Team
 
 def switch_time(itineraries: Itineraries, plan: Plan) -> float:
     def time_on(machines: int) -> float:
-        kind = NvlsFold if plan.algorithm == "NVLS" else CollNetFold
+        kind = NvlsFold if plan.algorithm == "NVLS" else WholeFold
         return pipeline_time(kind(itineraries, itineraries.planner.miniature(machines), plan))
 
     machines = itineraries.planner.cluster.nodes
+    if machines == 1:
+        # The heads get their pieces one after another, so none stands for the rest. But the pace is soon clear.
+        return pipeline_time(WholeFold(itineraries, itineraries.planner.miniature(1), plan), (3, 3))
     if plan.call.collective == "all_reduce":
         return time_on(min(machines, 2))
     if machines <= 4:
@@ -27,7 +30,9 @@ def switch_time(itineraries: Itineraries, plan: Plan) -> float:
     return four + (machines - 4) * (four - two) / 2
 
 
-class CollNetFold(Fold):
+class WholeFold(Fold):
+    """Every rank is simulated. Only the channels are folded."""
+
     @cached_property
     def symmetry(self) -> Symmetry:
         routes = len(self.small.graphs["CollNet"].routes) if self.plan.algorithm == "CollNetChain" else 1

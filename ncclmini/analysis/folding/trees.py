@@ -3,10 +3,13 @@
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from itertools import pairwise
+from math import isclose
 
 from ncclmini.analysis.folding.fold import Edge, Fold, Script
 from ncclmini.analysis.folding.itineraries import Itineraries
-from ncclmini.analysis.folding.pipelines import pipeline_time
+from ncclmini.analysis.folding.pipelines import IDEAL_LOOPS, LONG, TREE_LOOPS, pipeline_time
+from ncclmini.analysis.folding.slices import Slice
+from ncclmini.analysis.folding.survey import Survey
 from ncclmini.analysis.folding.switches import NvlsFold
 from ncclmini.analysis.folding.symmetry import Group
 from ncclmini.planning.graphs import PLAIN_TREE
@@ -15,15 +18,29 @@ from ncclmini.planning.trees import Family
 from ncclmini.schedule import Team
 from ncclmini.units import ceil_div
 
-WHOLE_TREE_RANKS = 128
+WHOLE_TREE_NODES, WHOLE_TREE_RANKS = 8, 128  # a tree is small if it is within either
+LEVELS_KEPT = 5  # of a spine
+EQUAL_PARTS = 0.02  # two trees whose parts differ by less are taken for mirror images
 
 
 def tree_time(itineraries: Itineraries, plan: Plan) -> float:
     planner, in_switch = itineraries.planner, plan.algorithm == "NVLSTree"
-    if planner.nodes <= 8 or plan.call.ranks <= WHOLE_TREE_RANKS:
-        whole = NvlsTreeFold if in_switch else TreeFold
-        return pipeline_time(whole(itineraries, planner.miniature(planner.cluster.nodes), plan))
-    return pipeline_time((NvlsSpineFold if in_switch else SpineFold)(itineraries, plan))
+    loops = TREE_LOOPS if planner.topology else IDEAL_LOOPS
+
+    def whole(machines: int) -> float:
+        kind = NvlsTreeFold if in_switch else TreeFold
+        return pipeline_time(kind(itineraries, planner.miniature(machines), plan), loops)
+
+    def spine(nodes: int) -> float:
+        fold = (NvlsSpineFold if in_switch else SpineFold)(itineraries, plan, nodes)
+        return pipeline_time(fold, loops) + fold.time_in_skipped_levels()
+
+    if planner.nodes <= WHOLE_TREE_NODES or plan.call.ranks <= WHOLE_TREE_RANKS:
+        return whole(planner.cluster.nodes)
+    if planner.topology or (plan.call.elements <= plan.parts[0].chunk_count and plan.channels == 1):
+        return spine(planner.nodes)
+    # Where ports take turns, busy siblings leave gaps that a stub does not. So the spine only adds the upper levels.
+    return whole(WHOLE_TREE_RANKS) + spine(planner.nodes) - spine(WHOLE_TREE_RANKS)
 
 
 class TreeFold(Fold):
@@ -60,29 +77,56 @@ class TreeFold(Fold):
         if self.is_ideal or self.itineraries.is_split:
             return False
         lanes, in_switch = self.small.lanes, self.plan.algorithm == "NVLSTree"
-        largest = max(part.count for part in self.plan.parts)
-        on_tree: tuple[list[Hashable], list[Hashable]] = [], []
-        for group in self.symmetry.groups:
-            route = 0 if in_switch else lanes[group.channel].route
-            on_tree[self.colour(group.channel)].append(
-                (route, round(group.size), round(group.part.count / largest, 1))
-            )
-        return on_tree[0] == on_tree[1]
+        first, second = (
+            [group for group in self.symmetry.groups if self.colour(group.channel) == tree] for tree in (0, 1)
+        )
+        return len(first) == len(second) and all(
+            (in_switch or lanes[one.channel].route == lanes[other.channel].route)
+            and round(one.size) == round(other.size)
+            and isclose(one.part.count, other.part.count, rel_tol=EQUAL_PARTS)
+            for one, other in zip(first, second, strict=True)
+        )
 
 
 class SpineFold(TreeFold):
     """Nodes 0 to `leaf` are the spine. Each one's sibling is a stub that repeats what that node sends up.
 
     The chains inside the upper nodes finish early on the way up and start early on the way down, so they are cut off.
+    The levels in the middle are all alike, so only a few are kept.
     """
 
-    def __init__(self, itineraries: Itineraries, plan: Plan) -> None:
+    def __init__(self, itineraries: Itineraries, plan: Plan, nodes: int) -> None:
         planner = itineraries.planner
-        self.leaf = (planner.nodes - 1).bit_length()
-        self._top_has_sibling = planner.nodes > (1 << self.leaf - 1) + 1
-        self._is_complete = planner.nodes > 7 << self.leaf - 3
+        levels = (nodes - 1).bit_length()
+        self.leaf = min(levels, LEVELS_KEPT)
+        self._skipped_levels = levels - self.leaf
+        # The spine goes left at the top. The subtree on the right may be missing, or lower and so done sooner.
+        self._top_has_sibling = nodes > (1 << levels - 1) + 1
+        self._top_has_twin = nodes > 3 << levels - 2
+        self._is_complete = nodes == 1 << levels
+        if not planner.topology and plan.parts[0].count <= plan.parts[0].chunk_count:
+            self._top_has_twin = self._is_complete  # with any gap in it, its one message is a turn ahead
         machines = ceil_div(2 * self.leaf * planner.gpus_per_node, itineraries.gpus_per_machine)
         super().__init__(itineraries, planner.miniature(machines, (self._family, self._family)), plan)
+
+    def time_in_skipped_levels(self) -> float:
+        """After the rehearsal. Each costs what it took the first slice to go from node 3 up to node 2, and back."""
+        if not self._skipped_levels:
+            return 0.0
+        ends = {(script.group, script.rank, script.name): script.ends for script in self.scripts}
+
+        def between(group: Group, earlier: int, later: int, team: str) -> int:
+            first, then = (ends[group, self.ranks_in(node, group)[0], team] for node in (earlier, later))
+            return then[0] - first[0] if first else 0
+
+        groups = {script.group for script in self.scripts}
+        level = max(between(group, 3, 2, "up") + between(group, 2, 3, "down") for group in groups)
+        return self._skipped_levels * level
+
+    def patience(self, piece: Slice, survey: Survey) -> float:
+        """A long pipeline goes at the network's pace. `hops` lists up to twice as many messages as a NIC has."""
+        is_long = max(map(self.loops_in, self.plan.parts)) >= LONG
+        return max(piece.busy, piece.size * survey.slowest_staged / 2) if is_long else piece.busy
 
     def _family(self, node: int, nodes: int) -> Family:
         """The stub beside node n is node n + leaf - 1."""
@@ -119,7 +163,7 @@ class SpineFold(TreeFold):
     def scripts(self) -> list[Script]:
         scripts = super().scripts
         for group in {script.group for script in scripts}:
-            for node in range(2 if self._top_has_sibling else 3, self.leaf + 1):
+            for node in range(2 if self._top_has_twin else 3, self.leaf + 1):
                 self.line(*self._edge_up(node, group), group).twin = self.line(
                     *self._edge_up(node + self.leaf - 1, group), group
                 )
