@@ -89,7 +89,7 @@ class Lane:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._queue: deque[Waiting] = deque()
-        self._start = self._links_left = 0
+        self._start = self._links_left = self._written = 0
 
     def enter(self, message: Waiting) -> None:
         self._queue.append(message)
@@ -116,7 +116,8 @@ class Lane:
 
     def _fly(self) -> None:
         leg, _, _, written, then, arguments = self._queue.popleft()
-        self._clock.after(max(written - self._clock.now, 0) + leg.latency, then, self._start, *arguments)
+        self._written = max(self._written, written, self._clock.now)  # never before the message ahead
+        self._clock.after(self._written - self._clock.now + leg.latency, then, self._start, *arguments)
 
 
 class SharedLeg:
