@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ncclmini.engine.fitted import time_label
 from ncclmini.engine.history import FifoLog, FifoMoment, Transfer, events_in, replay
 from ncclmini.engine.journal import Journal
 from ncclmini.engine.site import Site
@@ -87,6 +88,7 @@ class Conversation(NamedTuple):
 
     title: str
     hops: list[Hop]
+    time_label: str
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         from ncclmini.viz.sequence import draw_conversation
@@ -144,6 +146,11 @@ class Trace:
         ends = [call.end_ps for call in self.calls]
         ends += [activity.end_ps for activity in self.activities if activity.lane != "host"]
         return max(filter(None, ends), default=0) / PS_PER_US
+
+    @property
+    def time_label(self) -> str:
+        """What to say wherever this trace's times are shown."""
+        return time_label(self.planners[0].cluster) if self.planners else "simulated"
 
     def switch_name(self, actor: int) -> str | None:
         """What a sender, a receiver or the rank of a step is called if it is a switch. None: it is a GPU."""
@@ -214,7 +221,7 @@ class Trace:
         title = (
             f"{source[0].upper()}{source[1:]} to {target} on channel {channel}, via {self.transports[ends]}"
         )
-        return Conversation(title, sorted(first, key=lambda hop: hop.start_ps))
+        return Conversation(title, sorted(first, key=lambda hop: hop.start_ps), self.time_label)
 
     def fifo(
         self, sender: int, receiver: int, channel: int = 0, *, communicator: int = 0, connection: int = 0
@@ -247,7 +254,7 @@ class Trace:
 
     def __repr__(self) -> str:
         counts = f"{len(self._steps):,} steps and {len(self.transfers):,} messages"
-        return f"<trace: {counts} in {format_time(self.time_us)}>"
+        return f"<trace: {counts} in {format_time(self.time_us)}, {self.time_label}>"
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         from ncclmini.viz.timeline import timeline

@@ -23,7 +23,11 @@ def save_chrome_trace(trace: Trace, path: FileName, *, overwrite: bool = False) 
     """Write a run's, a simulation's or a hang's `.trace`, to be opened at ui.perfetto.dev."""
     if not isinstance(trace, Trace):
         raise InvalidArgument(f"Expected a trace, such as run.trace or simulation.trace, not {trace!r}.")
-    document = {"displayTimeUnit": "ns", "traceEvents": _events(trace)}
+    document = {
+        "displayTimeUnit": "ns",
+        "otherData": {"times": trace.time_label},
+        "traceEvents": _events(trace),
+    }
     save_text(
         path, json.dumps(document, ensure_ascii=False), overwrite=overwrite
     )  # Perfetto shows escapes as such

@@ -23,6 +23,7 @@ class _Scene(NamedTuple):
     note: str
     first_protocol: str
     several_chunks: bool  # a chunk's number is only worth showing if there is another to tell it from
+    time_label: str
 
 
 def fifo_frames(
@@ -35,7 +36,8 @@ def fifo_frames(
     note = f"Only the first {len(shown)} of {len(moments):,} moments are shown." * (len(shown) < len(moments))
     transfers = [moment.event.transfer for moment in moments if moment.event and moment.event.transfer]
     first_protocol = transfers[0].protocol if transfers else "Simple"
-    scene = _Scene(sender, receiver, title, note, first_protocol, len({t.chunk for t in transfers}) > 1)
+    several_chunks = len({transfer.chunk for transfer in transfers}) > 1
+    scene = _Scene(sender, receiver, title, note, first_protocol, several_chunks, trace.time_label)
     return [_frame(moment, scene) for moment in shown]
 
 
@@ -45,7 +47,7 @@ def _frame(moment: FifoMoment, scene: _Scene) -> Picture:
     right, time = canvas.width - _LEFT, format_time(moment.time_us)
     sentence = _sentence(moment, scene)
     canvas.text(_LEFT, 24, title, size=15, bold=True)
-    canvas.text(right, 24, f"{time}, simulated", anchor="end", fill=MUTED)
+    canvas.text(right, 24, f"{time}, {scene.time_label}", anchor="end", fill=MUTED)
     canvas.text(_LEFT, 50, textwrap.fill(sentence, 100), size=14)
     for index in range(SLOTS):
         _slot(canvas, moment, index, scene)

@@ -60,10 +60,11 @@ def stream_timeline(trace: Trace, title: str = "Hosts and streams", until_us: fl
                 _draw_bar(canvas, bar, top, span_us, rank_colour(gpu), lane == "host")
             top += _ROW
         top += _GAP
-    _draw_axis(canvas, bottom, span_us)
+    _draw_axis(canvas, bottom, span_us, trace.time_label)
 
     alt = (
-        f"{title}: the hosts and streams of {len(lanes)} GPU{'s' * (len(lanes) != 1)}, {ending} (simulated)."
+        f"{title}: the hosts and streams of {len(lanes)} GPU{'s' * (len(lanes) != 1)}, "
+        f"{ending} ({trace.time_label})."
     )
     for state in ("stuck", "cancelled"):
         if gpus := sorted({one.gpu for one in trace.activities if _state(one) == state}):
@@ -160,8 +161,8 @@ def _draw_legend(canvas: Canvas, states: set[str]) -> None:
         left += 40 + text_width(name, 12)
 
 
-def _draw_axis(canvas: Canvas, bottom: float, span_us: float) -> None:
-    axis = Axis("Simulated time", "µs")
+def _draw_axis(canvas: Canvas, bottom: float, span_us: float, time_label: str) -> None:
+    axis = Axis(f"Time, {time_label}", "µs")
     canvas.line(_LEFT, bottom + 2, _RIGHT, bottom + 2, stroke=RULE)
     for tick in axis.tick_values(0, span_us):
         x = _LEFT + tick / span_us * (_RIGHT - _LEFT)

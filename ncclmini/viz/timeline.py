@@ -70,7 +70,7 @@ def timeline(trace: Trace, title: str = "Who sends when", until_us: float | None
         for start_us in loop_starts[rank]:
             canvas.rect(_LEFT + start_us * scale - 1.5, top - 2, 3, _ROW, fill=INK, radius=0)
 
-    axis = Axis("Simulated time", "µs")
+    axis = Axis(f"Time, {trace.time_label}", "µs")
     canvas.line(_LEFT, bottom + 2, _RIGHT, bottom + 2, stroke=RULE)
     for tick in axis.tick_values(0, span_us):
         canvas.line(_LEFT + tick * scale, bottom + 2, _LEFT + tick * scale, bottom + 7, stroke=RULE)
@@ -84,7 +84,7 @@ def timeline(trace: Trace, title: str = "Who sends when", until_us: float | None
         canvas.line(_LEFT + end_us * scale, _TOP - 6, _LEFT + end_us * scale, bottom + 2, dashed=True)
     canvas.text(_RIGHT + 14, 20, ending, anchor="end", bold=True, fill=ALERT if hung else MUTED)
     return canvas.picture(
-        f"{title}: a timeline of what each of {len(ranks)} ranks sends, {ending} (simulated)."
+        f"{title}: a timeline of what each of {len(ranks)} ranks sends, {ending} ({trace.time_label})."
     )
 
 

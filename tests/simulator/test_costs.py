@@ -1,0 +1,131 @@
+"""What a kernel's work costs, which fitted costs a cluster gets, and how a run's time allows for the hosts."""
+
+import json
+
+import numpy as np
+import pytest
+
+import ncclmini as nm
+from ncclmini.datafiles import data_path
+from ncclmini.engine.fitted import costs_of, is_calibrated, time_label
+from ncclmini.transports.costs import Costs
+from ncclmini.viz.fifo import fifo_frames
+from ncclmini.viz.sequence import sequence_diagram
+from ncclmini.viz.streams import stream_timeline
+from ncclmini.viz.timeline import timeline
+
+ROUND = Costs(slice_us=2, lines_us=1, simple_rate=20, ll_rate=4, ll128_rate=10)
+MEASURED = ["dgx-1", "dgx-a100", "dgx-h100", "dgx-b200", "gh200"]
+
+
+@pytest.mark.parametrize(
+    ("protocol", "size", "threads", "peers", "expected_us"),
+    [
+        pytest.param("Simple", 0, 512, 2, 0, id="an empty slice is free"),
+        pytest.param("Simple", 100_000, 512, 2, 2 + 5, id="a meeting and the bytes"),
+        pytest.param("Simple", 100_000, 512, 1, 2 + 5, id="one peer is no faster"),
+        pytest.param("Simple", 100_000, 512, 3, 2 + 7.5, id="a third peer adds half"),
+        pytest.param("Simple", 100_000, 256, 2, 2 + 10, id="half the threads"),
+        pytest.param("Simple", 100_000, 640, 2, 2 + 5, id="more threads gain nothing"),
+        pytest.param("LL128", 100_000, 640, 2, 1 + 10, id="LL128"),
+        pytest.param("LL", 4, 512, 2, 4096 / 4000, id="LL takes a whole turn of its threads"),
+        pytest.param("LL", 4097, 512, 2, 8192 / 4000, id="and then another"),
+        pytest.param("LL", 640_000, 512, 0, 1, id="a local copy has 32 blocks and no protocol"),
+    ],
+)
+def test_a_slices_work(protocol, size, threads, peers, expected_us):
+    assert ROUND.work_us(protocol, size, threads, peers) == pytest.approx(expected_us)
+
+
+def fitted(preset):
+    return Costs(
+        **json.loads(data_path("presets", "fitted", "costs.json").read_bytes())["presets"][preset]["costs"]
+    )
+
+
+def machine(*capabilities, name="mine"):
+    box = nm.Machine(name)
+    switch = box.switch(box.cpu("intel"))
+    for capability in capabilities:
+        box.gpu(switch, compute_capability=capability)
+    return box.cluster()
+
+
+@pytest.mark.parametrize("name", MEASURED)
+def test_a_measured_preset_has_its_own_costs_even_with_fewer_gpus(name):
+    for cluster in (nm.Cluster.preset(name), nm.Cluster.preset(name, gpus_per_node=2)):
+        assert costs_of(cluster) == fitted(name)
+        assert time_label(cluster) == "simulated"
+
+
+@pytest.mark.parametrize(
+    ("capability", "lender"),
+    [(60, "dgx-1"), (75, "dgx-1"), (80, "dgx-a100"), (89, "dgx-a100"), (90, "dgx-h100"), (120, "dgx-b200")],
+)
+def test_another_machine_borrows_from_the_newest_gpu_that_is_no_newer(capability, lender):
+    cluster = machine(capability, capability)
+    assert costs_of(cluster) == fitted(lender)
+    assert time_label(cluster) == "simulated, uncalibrated"
+
+
+def test_the_oldest_gpu_of_a_mixed_machine_decides():
+    assert costs_of(machine(90, 80)) == fitted("dgx-a100")
+
+
+def test_only_what_was_measured_counts_as_calibrated():
+    assert is_calibrated(nm.Cluster.preset("dgx-h100", nodes=2))
+    assert not is_calibrated(nm.Cluster.preset("dgx-1", nodes=2))
+    assert not is_calibrated(nm.Cluster.preset("pcie-box-8"))
+    assert not is_calibrated(nm.Cluster.preset("h100-tcp", nodes=2))
+    assert not is_calibrated(machine(90, 90, name="dgx-h100"))
+
+
+def test_the_ideal_cluster_has_no_costs_and_needs_no_fit():
+    assert costs_of(nm.Cluster.ideal(2)) is None
+    assert time_label(nm.Cluster.ideal(2)) == "simulated"
+
+
+def tiny_run(cluster, **options):
+    return nm.run("all_reduce", np.ones((cluster.ranks, 4), np.float32), cluster, **options)
+
+
+@pytest.mark.parametrize(("name", "marked"), [("dgx-h100", False), ("pcie-box-8", True)])
+def test_every_view_of_an_uncalibrated_run_says_so(name, marked, tmp_path):
+    run = tiny_run(nm.Cluster.preset(name, gpus_per_node=2))
+    trace = run.trace
+    nm.save_chrome_trace(trace, tmp_path / "trace.json")
+    pictures = (
+        timeline(trace),
+        stream_timeline(trace),
+        sequence_diagram(trace, 0, 1),
+        fifo_frames(trace, 0, 1)[0],
+    )
+    for text in (repr(run), repr(trace), (tmp_path / "trace.json").read_text(), *(p.svg for p in pictures)):
+        assert "simulated" in text
+        assert ("simulated, uncalibrated" in text) == marked
+
+
+@pytest.mark.parametrize("launch", ["process", "thread", "single"])
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_run_takes_the_longer_of_the_gpus_time_and_one_nodes_launches(launch, nodes):
+    cluster = nm.Cluster.preset("dgx-h100", nodes=nodes)
+    costs, run = costs_of(cluster), tiny_run(cluster, launch=launch)
+    one = costs.launch_us + costs.launch_per_channel_us
+    hosts_us = {"process": one, "thread": 8 * costs.launch_us / 4, "single": 8 * one}[launch]
+    assert run.trace.time_us == tiny_run(cluster).trace.time_us > costs.kernel_us
+    assert run.time_us == pytest.approx(max(run.trace.time_us, hosts_us))
+
+
+def test_one_thread_slows_a_small_call_but_hides_behind_a_large_one():
+    cluster = nm.Cluster.preset("dgx-h100")
+    assert tiny_run(cluster, launch="single").time_us > 1.5 * tiny_run(cluster).time_us
+    inputs = np.ones((8, 2**18), np.float32)
+    single, process = (
+        nm.run("all_reduce", inputs, cluster, algo="Ring", channels=1, launch=launch).time_us
+        for launch in ("single", "process")
+    )
+    assert single == process
+
+
+def test_on_the_ideal_cluster_launches_are_free():
+    assert tiny_run(nm.Cluster.ideal(8), launch="single").time_us == pytest.approx(14, rel=1e-3)
