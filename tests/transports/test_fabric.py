@@ -37,6 +37,9 @@ def test_leaves_and_uplinks(rails, uplink, changing_rail):
 
 
 def test_oversubscription_divides_the_rate():
-    size, fabric = 4 << 20, nm.Fabric(nodes_per_leaf=1, spines=1, oversubscription=4)
-    run = nm.run("broadcast", numbered(2, size), lone_gpus(), proto="Simple", fabric=fabric)
-    assert size / run.time_us / 1000 == pytest.approx(12.5 / 4, rel=0.05)
+    fabric = nm.Fabric(nodes_per_leaf=1, spines=1, oversubscription=4)
+    small, large = (
+        nm.run("broadcast", numbered(2, size), lone_gpus(), proto="Simple", channels=1, fabric=fabric).time_us
+        for size in (2 << 20, 4 << 20)
+    )
+    assert (2 << 20) / (large - small) / 1000 == pytest.approx(12.5 / 4, rel=0.01)

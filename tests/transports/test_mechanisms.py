@@ -77,7 +77,7 @@ def test_a_clear_to_send_waits_behind_data_in_a_shared_qp():
     assert {hop.start_ps - hop.asked_ps for hop in hops(apart, "clear to send")} == {0}
     longest = max(hop.start_ps - hop.asked_ps for hop in hops(shared, "clear to send"))
     assert longest > 128 * KiB * 1000 / 12.5  # a whole message's time on the wire
-    assert shared.time_us > apart.time_us
+    assert shared.time_us == pytest.approx(apart.time_us, rel=0.02)  # slots are offered well ahead of need
 
 
 @pytest.mark.parametrize(
