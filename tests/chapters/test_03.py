@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import ncclmini as nm
+from ncclmini.analysis.measurements import sweep
 from ncclmini.course.exercises.ch03_api import earliest_ends
+from ncclmini.engine.fitted import costs_of
 from ncclmini.units import PS_PER_US, KiB, MiB
 from ncclmini.viz.illustrations.host_waits import spans_of, two_buffer_spans
 from tools.chapter_source import CHAPTERS
@@ -150,3 +152,14 @@ def test_the_budget_of_the_last_exercise_matches_schedules_worked_by_hand():
 def test_the_pictured_goal_is_what_the_check_demands():
     ends = [span.end_us for span in two_buffer_spans([10] * 4, 30) if span.kind == "nccl"]
     assert ends == earliest_ends([10] * 4, 30) == [40, 70, 100, 130]
+
+
+def test_a_benchmark_with_one_thread_times_its_eight_launches():
+    threads, single = sweep("aic-a100x8-all_reduce"), sweep("a100x8-superbench-all_reduce")
+    assert (threads.options["launch"], single.options["launch"]) == ("thread", "single")
+    assert threads.sizes[0] == single.sizes[0] == 1024
+    assert single.times_us[0] > 1.4 * threads.times_us[0]
+    costs = costs_of(single.cluster)
+    ours = nm.predict("all_reduce", 1024, single.cluster, launch="single")
+    assert ours.time_us == pytest.approx(8 * (costs.launch_us + costs.launch_per_channel_us))
+    assert ours.time_us == pytest.approx(single.times_us[0], rel=0.15)

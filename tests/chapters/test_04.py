@@ -160,3 +160,9 @@ def test_the_log_of_the_two_nodes_is_the_simulators():
 def test_exactly_one_job_fits_the_puzzle():
     (nodes,) = (n for n in range(2, 70) if [trees_line(both_trees(n), rank) for rank in (0, 1)] == PUZZLE)
     assert "mirror image" in EXERCISES[-1].judge(nodes)
+
+
+def test_it_takes_about_twenty_blocks_to_fill_an_a100s_nvlink():
+    dgx = nm.Cluster.preset("dgx-a100")
+    one, most = (nm.predict("all_reduce", "1 GiB", dgx, channels=count).time_us for count in (1, 24))
+    assert 15 < one / most < 23.5

@@ -39,11 +39,24 @@ def send(cluster, **options):
 @pytest.mark.parametrize("cpu_link", [10, 22, 40])
 def test_host_memory_beats_peer_access_across_sockets_on_the_same_wires(cpu_link):
     shm, p2p = send(two_sockets(cpu_link)), send(two_sockets(cpu_link), env=INSIST)
-    assert p2p.time_us > 1.3 * shm.time_us
     wires = {link: size for link, size in p2p.trace.bytes_per_link().items() if "forwarding" not in link}
     assert wires == shm.trace.bytes_per_link()
-    assert 8 * MiB / shm.time_us / 1e3 == pytest.approx(min(24, cpu_link), rel=0.15)
-    assert 8 * MiB / p2p.time_us / 1e3 == pytest.approx(cpu_link / 3, rel=0.15)
+    by_shm, by_p2p = (
+        nm.predict("broadcast", "1 GiB", two_sockets(cpu_link), proto="Simple", channels=4, env=env).algbw
+        for env in ({}, INSIST)
+    )
+    assert by_shm == pytest.approx(min(24, cpu_link), rel=0.03)
+    assert by_p2p == pytest.approx(cpu_link / 3, rel=0.03)
+
+
+def test_on_the_workstation_p2p_loses_even_though_one_channel_cannot_fill_the_link():
+    shm, p2p = send(two_sockets()), send(two_sockets(), env=INSIST)
+    assert p2p.time_us > 1.3 * shm.time_us
+    assert 8 * MiB / shm.time_us / 1e3 < 0.9 * 10
+
+
+def test_registering_saves_a_copy_but_no_simulated_time():
+    assert send(one_switch(), registered=True).time_us == pytest.approx(send(one_switch()).time_us, rel=0.01)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 
 import ncclmini as nm
 from ncclmini.course.exercises.ch07_between_nodes import busiest_share
+from ncclmini.engine.fitted import costs_of
 from ncclmini.units import MiB
 
 ONE_RING = {"algo": "Ring", "proto": "Simple", "channels": 1}
@@ -14,6 +15,10 @@ NO_FLUSH = {"NCCL_GDR_FLUSH_DISABLE": 1}
 
 def pair(name="dgx-h100"):
     return nm.Cluster.preset(name, nodes=2, gpus_per_node=1)
+
+
+def slow_spines(seed):
+    return nm.Fabric(nodes_per_leaf=1, spines=4, oversubscription=4, seed=seed)
 
 
 def send(size, env=None, fabric=None):
@@ -41,13 +46,13 @@ def test_rdma_saves_two_copies_and_needs_a_clear_to_send():
     assert [len(run.trace.copies_per_stage()) for run in runs] == [5, 3, 3]
     cleared = [any(hop.stage.name == "clear to send" for hop in run.trace.hops) for run in runs]
     assert cleared == [False, True, True]
-    assert runs[0].time_us > runs[1].time_us > runs[2].time_us
+    assert runs[0].time_us > runs[1].time_us > runs[2].time_us > 0.9 * runs[1].time_us
 
 
 def test_four_qps_on_four_spines_buy_about_a_factor_of_two():
     def mean_time(qps):
         env = {"NCCL_IB_QPS_PER_CONNECTION": qps, "NCCL_IB_SPLIT_DATA_ON_QPS": 1}
-        fabrics = [nm.Fabric(nodes_per_leaf=1, spines=4, seed=seed) for seed in range(20)]
+        fabrics = [slow_spines(seed) for seed in range(20)]
         return np.mean([send(4 * MiB, env, fabric).time_us for fabric in fabrics])
 
     assert busiest_share(4, 4) == (24 * 1 + 180 * 2 + 48 * 3 + 4 * 4) / 256 / 4
@@ -63,7 +68,7 @@ def test_a_clear_to_send_waits_behind_data_but_early_offers_hide_it():
     waits, times = [], []
     for shared in (False, True):
         faults = nm.Faults(shared_qp=shared)
-        simulation = nm.Simulation(pair("dgx-a100"), faults=faults, connected=True, **ONE_RING)
+        simulation = nm.Simulation(pair(), faults=faults, fabric=slow_spines(0), connected=True, **ONE_RING)
         simulation.launch(program)
         hops = [hop for hop in simulation.trace.hops if hop.stage.name == "clear to send"]
         waits.append(max(hop.end_ps - hop.asked_ps for hop in hops))
@@ -72,17 +77,22 @@ def test_a_clear_to_send_waits_behind_data_but_early_offers_hide_it():
     assert times[1] == pytest.approx(times[0], rel=0.01)
 
 
-def test_half_empty_slots_are_free_but_too_many_channels_lose_time():
-    inputs = np.ones((2, MiB), np.float32)
-    runs = [nm.run("all_reduce", inputs, pair(), **ONE_RING | {"channels": count}) for count in (1, 2, 32)]
-    assert [run.trace.transfers[0].payload_size for run in runs] == [MiB, MiB // 2, MiB // 32]
-    assert runs[1].time_us < 1.01 * runs[0].time_us
-    assert runs[2].time_us > 1.2 * runs[0].time_us
+def test_half_empty_slots_are_faster_but_too_many_channels_lose_time():
+    inputs, counts = np.ones((2, MiB), np.float32), (1, 2, 8, 16, 32)
+    runs = [nm.run("all_reduce", inputs, pair(), **ONE_RING | {"channels": count}) for count in counts]
+    assert [run.trace.transfers[0].payload_size for run in runs] == [MiB // count for count in counts]
+    one, two, eight, sixteen, thirty_two = (run.time_us for run in runs)
+    assert two < 0.7 * one
+    assert sixteen > 0.97 * eight
+    assert thirty_two > 1.2 * sixteen
+    post_us = costs_of(pair()).post_us
+    assert 1 < post_us < 1.45
+    assert thirty_two > 4 * 32 * post_us
 
 
 def test_more_channels_gain_across_slow_spines():
     inputs = np.ones((2, MiB), np.float32)
-    fabric = nm.Fabric(nodes_per_leaf=1, spines=4, seed=0)
+    fabric = slow_spines(0)
     one, many = (
         nm.run("all_reduce", inputs, pair(), fabric=fabric, **ONE_RING | {"channels": count})
         for count in (1, 16)

@@ -148,3 +148,11 @@ def test_runs_that_cannot_be_drawn_are_refused():
             loop_lanes(run, "Refused")
     with pytest.raises(nm.InvalidArgument, match="does not follow this tree"):
         tree_frames(in_rounds("all_reduce", 8, 1, "Tree"), SECOND)
+
+
+@pytest.mark.parametrize("nodes", [2, 4, 16, 64])
+def test_nccl_and_the_simulator_agree_that_a_tree_wins_a_tiny_call(nodes):
+    cluster = nm.Cluster.preset("dgx-h100", nodes=nodes)
+    ring, tree = (nm.predict("all_reduce", 8, cluster, algo=algo, proto="LL") for algo in ("Ring", "Tree"))
+    assert tree.time_us < ring.time_us
+    assert tree.plan.estimate_us < ring.plan.estimate_us

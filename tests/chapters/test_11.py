@@ -69,3 +69,14 @@ def test_pxn_keeps_all_to_all_off_the_spine(level, spine):
     run = nm.run("all_to_all", tokens, cluster, fabric=nm.Fabric(), env={"NCCL_P2P_PXN_LEVEL": level})
     blocks = [16 * carried(run, link) for link in (" out", "→ spine")]
     assert blocks == [128, spine]
+
+
+def test_with_sharp_the_simulated_time_stays_level_while_nccls_estimate_jumps():
+    two, four = (
+        nm.predict(
+            "all_reduce", "1 GiB", nm.Cluster.preset("dgx-h100", nodes), env={"NCCL_COLLNET_ENABLE": 1}
+        )
+        for nodes in (2, 4)
+    )
+    assert four.time_us == pytest.approx(two.time_us, rel=0.12)
+    assert four.plan.estimate_us > 1.2 * two.plan.estimate_us

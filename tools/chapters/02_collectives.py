@@ -191,11 +191,11 @@ costs.explore_message_time(measured)
 # it a call is **latency-bound**, and faster wires would not help. Well above it a call is **bandwidth-bound**. No
 # setting fits the middle, where NCCL changes its methods.
 #
-# This α is **per call**, and includes starting the work on eight GPUs. A message within a running call costs far
+# This α is **per call**, and is mostly one CPU thread starting the work on eight GPUs. A message within a running call costs far
 # less, so from here on α is **per message**, about 1 µs.
 #
 # > **Paper and NCCL.** The paper declines to give an α-β model, since too much depends on details such as where the
-# > GPUs sit. NCCL does use one, to choose among its methods (`src/graph/tuning.cc`).
+# > GPUs sit. NCCL does use one, to choose among its methods (`src/graph/tuning.cc`), and [chapter 12](12_tuner.ipynb) builds it.
 #
 # ## Broadcast along a chain
 #

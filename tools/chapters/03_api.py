@@ -17,6 +17,7 @@
 import numpy as np
 
 import ncclmini as nm
+from ncclmini.analysis.measurements import sweep
 from ncclmini.course import check, hint
 from ncclmini.units import KiB, MiB, format_size, format_time
 from ncclmini.viz.cluster import draw_cluster
@@ -31,7 +32,7 @@ from ncclmini.viz.table import Table
 #
 # As in [chapter 00](00_start_here.ipynb), every rank runs the same function, with a **communicator** that makes it number `comm.rank` of
 # `comm.size`, or k. That function runs on the host, the CPU. All that `all_reduce` does there is launch a kernel, which means adding it to a
-# stream, the GPU's queue of work. `comm.stream.compute` launches a kernel of our own. We assume that a launch costs the host 5 µs.
+# stream, the GPU's queue of work. `comm.stream.compute` launches a kernel of our own. We charge the host a typical 5 µs for a launch.
 #
 # > **Predict.** The host launches 30 µs of computation, an AllReduce of 10 µs, and 20 µs more of computation. When has it
 # > made its last launch? Could the AllReduce read the gradients before they are ready?
@@ -337,7 +338,7 @@ draw_cluster(server, highlight=server.node.path("cpu0", "gpu7"))
 # | A thread for each GPU | Shared buffers save copies | Threads queue for locks |
 # | One thread for all | Simple, and light on the CPU | Launches happen one after another |
 #
-# We again assume 5 µs for a launch. Our ideal cluster has neither NUMA nor shared locks, so processes and threads will tie.
+# A launch again costs 5 µs. Our ideal cluster has neither NUMA nor shared locks, so processes and threads will tie.
 #
 # > **Predict.** With one thread for all, GPU 0 is launched as early as with a process each. Will it finish as early?
 # > Then try first use, where we assume 30 µs to connect.
@@ -382,6 +383,22 @@ Fold("After you have tried: one thread for all", draw_launch("single", connected
 # %% [markdown]
 # A collective goes at the pace of its latest rank. The last launch ends at 5 µs with a process each,
 # and at 20 with one thread. Meanwhile GPU 0's kernel sits waiting, so a long kernel need not mean a slow network.
+#
+# Real benchmarks show it too. They make call after call, and the host launches the next while the GPUs run this one, so
+# the slower of the two sets the pace. `nm.run` is timed in the same way, and `nm.predict` gives its time without moving data.
+
+# %%
+rows = []
+for name in ("aic-a100x8", "a100x8-superbench"):
+    real = sweep(f"{name}-all_reduce")
+    ours = nm.predict("all_reduce", KiB, real.cluster, **real.options)
+    rows.append([drivers[real.options["launch"]], round(real.times_us[0]), round(ours.time_us)])
+Table(
+    ["Driven by", "Measured (µs)", "Simulated (µs)"], rows, "AllReduce of 1 KiB on two servers of eight A100s"
+)
+
+# %% [markdown]
+# With one thread, the time is that of eight launches: the benchmark is timing the CPU. (Our costs were fitted to these runs, among others.)
 #
 # `all_gpus` needs its group. Without it, the first call might wait to connect to a rank whose call this same thread has yet to make.
 #
@@ -495,8 +512,7 @@ async def hide_gradients(comm, layers):
 check("hide_gradients", hide_gradients)
 
 # %% [markdown]
-# For a longer run, `nm.save_chrome_trace(simulation.trace, "step.json")` writes a file for the trace viewer
-# [Perfetto](https://ui.perfetto.dev).
+# `nm.save_chrome_trace(simulation.trace, "step.json")` saves a longer run for the viewer [Perfetto](https://ui.perfetto.dev).
 #
 # ## The same in C and in PyTorch
 #
@@ -544,13 +560,6 @@ check("hide_gradients", hide_gradients)
 #
 # Each send can wait for a receive that is queued behind the other send. Put both calls in one group.
 # ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/479).)
-#
-# </details>
-#
-# <details><summary>My one-thread program works without its group. Can I leave it out?</summary>
-#
-# No. A call may wait for the other ranks, as it does when it must connect, so one success proves nothing.
-# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/1144); the answer is our inference.)
 #
 # </details>
 #

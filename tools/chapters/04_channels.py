@@ -18,6 +18,7 @@
 import numpy as np
 
 import ncclmini as nm
+from ncclmini.analysis.measurements import sweep
 from ncclmini.course import check, hint
 from ncclmini.planning import trees
 from ncclmini.units import KiB, MiB, format_size
@@ -300,10 +301,22 @@ explore(
 
 # %% [markdown]
 # At 1 MiB the dots are our table, and with slow blocks three channels just win. Slide to 4 MiB, and the best is just enough to fill the link,
-# B/R = 4. At 16 KiB it is one. These are models: real channels are separate blocks, which may pay part of their α at the same time,
-# so the real rise may be gentler. Every channel also takes an SM away from your own kernels.
+# B/R = 4. At 16 KiB it is one.
 #
-# Dots go missing at small sizes, because a call need not use the whole pool. Having chosen the algorithm and protocol, NCCL sets a **target**: as
+# A preset's blocks do have a top speed, fitted to measurements. `nm.predict` times a call there without moving its data.
+
+# %%
+real, rows = sweep("a100x8-superbench-all_reduce"), []
+for count in (1, 2, 4, 8, 16, 24):
+    timing = nm.predict("all_reduce", "1 GiB", real.cluster, channels=count, **real.options)
+    rows.append([count, f"{timing.time_us / 1000:.1f}", "simulated"])
+rows.append(["NCCL's choice", f"{real.times_us[real.sizes == 1024 * MiB][0] / 1000:.1f}", "measured"])
+Table(["Channels", "Time (ms)", "Source"], rows, "AllReduce of 1 GiB on eight A100s")
+
+# %% [markdown]
+# It takes about twenty blocks to fill NVLink, and each takes an SM away from your own kernels.
+#
+# The chart's dots go missing at small sizes, because a call need not use the whole pool. Having chosen the algorithm and protocol, NCCL sets a **target**: as
 # many channels as can each be given a worthwhile part. For Ring with Simple that is normally 64 bytes for each of 512 threads, or 32 KiB.
 
 # %%

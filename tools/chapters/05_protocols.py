@@ -385,7 +385,7 @@ estimates_beside(measured, estimate)
 #
 # The paper measured all three (section V-F). Inside a node, LL won at the small end and Simple at the large end, with
 # LL128 close at both. Between nodes, both flag protocols fell far behind at gigabyte sizes. The authors blame the work
-# of handling so many flags, and stalls on a busy network. Our model counts neither.
+# of handling so many flags, and stalls on a busy network. This chapter's model counts neither. [Chapter 12](12_tuner.ipynb) reruns their benchmark.
 #
 # ## A different link
 #

@@ -213,7 +213,7 @@ socket_routes()
 # the paper reports that CPUs do it badly. So **going through host memory can beat peer access**.
 #
 # We model forwarding as a **share** f of the rate of the link between the CPUs, and
-# **f = 1/3 is our assumption**, neither measured nor taken from NCCL. The simulator's ratio merely hands it back. The
+# **f = 1/3 is our assumption**, neither measured nor taken from NCCL. The simulator's ratio follows from it. The
 # evidence for the direction is the paper, NCCL's default, and a
 # [maintainer's answer](https://github.com/NVIDIA/nccl/issues/896) that shared memory is faster through a CPU.
 #
@@ -229,16 +229,18 @@ socket_routes()
 # %%
 def draw_rates(cpu_link):
     cluster = two_sockets(cpu_link)
-    runs = {"SHM": send(cluster), "P2P": send(cluster, env=insist)}
-    rates = {name: 8 * MiB / run.time_us / 1e3 for name, run in runs.items()}
+    rates = {
+        name: nm.predict("broadcast", "1 GiB", cluster, proto="Simple", channels=4, env=env).algbw
+        for name, env in (("SHM", {}), ("P2P", insist))
+    }
     return rate_against_share(cluster.node.path("gpu0", "cpu0").bandwidth, cpu_link, rates)
 
 
 explore(draw_rates, cpu_link=Slider([6, 10, 22, 40], 10, label="CPU link", show=lambda b: f"{b} GB/s"))
 
 # %% [markdown]
-# P2P draws level where its line meets SHM's, and never overtakes. SHM's dot falls a little short, since the pipeline
-# takes time to fill. The formulas ignore other work that competes for host memory, so measure both before you set the variable.
+# P2P draws level where its line meets SHM's, and never overtakes. The dots come from `nm.predict`, which times a call without moving
+# its data. They use four channels, because one channel's threads cannot copy fast enough to fill these links. The formulas ignore other work that competes for host memory, so measure both before you set the variable.
 #
 # ### Exercise 3: When would P2P catch up?
 #
@@ -289,8 +291,8 @@ slice_frames(send(near, registered=True))[-1]
 
 # %% [markdown]
 # One copy, even between separate processes. The data skips the FIFO, but the signals stay: the sender still fences and
-# advances the tail, which tells the receiver that the slice has arrived. We have saved the receiver's local copy, for
-# which the simulator charges no time.
+# advances the tail, which tells the receiver that the slice has arrived. We have saved the receiver's local copy, though not
+# in the simulator's times, which charge a kernel the same for a slice either way.
 # The shortcut needs P2P and Simple: LL and LL128 mix flags with the data, and those must not land in your output.
 #
 # > **Paper and NCCL.** The paper says that ranks in one process skip the intermediate FIFO. In NCCL 2.19.1 they did, but
@@ -326,7 +328,7 @@ Fold("After you have tried: a registered AllReduce of 8 MiB, both ranks together
 # ## One variable, many consequences
 #
 # `NCCL_P2P_DISABLE=1`, a common cure for hangs, tends to stay in job scripts. Without P2P, the path between two GPUs runs
-# through host memory, so exercise 2's `inside` changes. So does the input to the **tuner**, which picks the algorithm and
+# through host memory, so exercise 2's `inside` changes. So does the input to the **tuner** ([chapter 12](12_tuner.ipynb)), which picks the algorithm and
 # protocol with the lowest estimated time.
 #
 # > **Predict.** A DGX A100 has NVLink at 240 GB/s, NICs at 24 and a CPU link at 16. With that variable set, which transport

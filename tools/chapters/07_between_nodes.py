@@ -21,6 +21,7 @@ import numpy as np
 
 import ncclmini as nm
 from ncclmini.course import check, hint
+from ncclmini.engine.fitted import costs_of
 from ncclmini.transports.proxy import Proxies
 from ncclmini.units import PS_PER_US, MiB, format_size
 from ncclmini.viz.axis import Axis
@@ -115,15 +116,15 @@ ways = {"Socket": {"NCCL_IB_DISABLE": 1}, "IB without GDR": PLAIN_RDMA, "IB with
 for way, env in ways.items():
     run = deliver(8 * MiB, env)
     print(f"{way}: logged as {next(iter(run.trace.transports.values()))}")
-    print(f"  8 MiB in {run.time_us:,.0f} µs (simulated, uncalibrated)")
+    print(f"  8 MiB in {run.time_us:,.0f} µs (simulated)")
     for number, stage in enumerate(run.trace.copies_per_stage(), 1):
         print(f"  {number}. {stage}")
 nic_roads()
 
 # %% [markdown]
 # RDMA removes the CPUs' two copies. GDR removes no further copy, but it moves the first and the last into the GPU's
-# own memory, so that the bytes cross PCIe once in each node, where they crossed it twice. Trust only the order of these times:
-# a socket's copying speed is assumed. In a real log, the word to look for is `GDRDMA`;
+# own memory, so that the bytes cross PCIe once in each node, where they crossed it twice. That hardly shows in these times, because our one
+# channel's block of threads copies more slowly than PCIe can carry. The socket's time rests on an assumed copying speed. In a real log, the word to look for is `GDRDMA`;
 # the digit before it only numbers the NIC that was chosen.
 #
 # Without GDR it is still the kernel, not the proxy, that copies between GPU and host.
@@ -211,7 +212,7 @@ shares = np.array([[1, 2, 3, 4], [10, 20, 30, 40]], np.float32)
 flushed = nm.run("all_reduce", shares, a100, **ONE_RING)
 hasty = nm.run("all_reduce", shares, a100, env={"NCCL_GDR_FLUSH_DISABLE": 1}, **ONE_RING)
 for name, run in {"With the flush": flushed, "Without it": hasty}.items():
-    print(f"{name}: {run.time_us:.0f} µs (simulated, uncalibrated)")
+    print(f"{name}: {run.time_us:.0f} µs (simulated)")
     for rank, output in enumerate(run.outputs):
         print(f"  rank {rank} has {output.tolist()}")
 
@@ -235,7 +236,7 @@ def when(run, stage):
 
 
 rows = [[event, when(flushed, stage), when(hasty, stage)] for event, stage in events.items()]
-Table(["Event at rank 0", "With the flush (µs)", "Without (µs)"], rows, "Simulated, uncalibrated")
+Table(["Event at rank 0", "With the flush (µs)", "Without (µs)"], rows, "Simulated, with an assumed race")
 
 # %% [markdown]
 # A completion means that the NIC has *issued* its writes on PCIe, and nobody acknowledges a PCIe write. The data goes to
@@ -245,7 +246,7 @@ Table(["Event at rank 0", "With the flush (µs)", "Without (µs)"], rows, "Simul
 # The cure is a rule of PCIe: a read may not overtake earlier writes on the same road. So the proxy posts an `RDMA_READ` on a
 # spare QP that is connected to itself. The read never leaves the node, and when its answer is back the writes must have landed.
 #
-# Our simulator assumes that the data always loses the race, so you see the fault every time. On real hardware it would
+# Our simulator assumes that the data always loses the race, by 2 µs, so you see the fault every time. On real hardware it would
 # come only now and then, and the **stale** slot would hold an earlier message: numbers that look just like gradients.
 #
 # > **Paper and NCCL.** The paper gives the flush to the sender. In NCCL the *receiver* flushes, and only for Simple with GDR, since LL
@@ -309,15 +310,19 @@ show_source(Proxies)
 #
 # `NCCL_IB_QPS_PER_CONNECTION` gives a connection several QPs. Messages take them in turn, or, with
 # `NCCL_IB_SPLIT_DATA_ON_QPS=1` as here, each message is split over all of them. Our toy network has four spines, each with a
-# quarter of the NIC's speed. Real spine links are faster, but are shared with other flows.
+# sixteenth of the NIC's speed, so that they are the bottleneck. Real spine links are faster, but are shared with other flows.
 #
 # > **Predict.** With one QP, the whole flow takes one spine. Will four QPs make it four times as fast?
 
 
 # %%
+def slow_spines(seed):
+    return nm.Fabric(nodes_per_leaf=1, spines=4, oversubscription=4, seed=seed)
+
+
 def spine_loads(qps, seed):
     env = {"NCCL_IB_QPS_PER_CONNECTION": qps, "NCCL_IB_SPLIT_DATA_ON_QPS": 1, "NCCL_IB_ADAPTIVE_ROUTING": 0}
-    run = deliver(4 * MiB, env, nm.Fabric(nodes_per_leaf=1, spines=4, seed=seed))
+    run = deliver(4 * MiB, env, slow_spines(seed))
     carried = run.trace.bytes_per_link()
     # A rail is the network that joins the NICs of one number, here each node's NIC 0.
     return [carried.get(f"leaf 0 of rail 0 → spine {n}", 0) / (4 * MiB) for n in range(4)], run.time_us
@@ -328,7 +333,7 @@ def draw_spines(qps, seed):
     return bar_chart(
         [Bar(f"Spine {n}", 100 * load) for n, load in enumerate(loads)],
         x=Axis("Share of the bytes", "%", limits=(0, 115), ticks=[0, 25, 50, 75, 100]),
-        title=f"4 MiB in {time_us:.0f} µs (simulated, uncalibrated)",
+        title=f"4 MiB in {time_us:.0f} µs (simulated)",
         alt=f"QPs: {qps}. The busiest of four spines carries {max(loads):.0%} of the bytes.",
     )
 
@@ -366,7 +371,7 @@ for qps in (1, 2, 4, 8, 32):
     busiest = np.max(loads, axis=1)
     share = f"{busiest.mean():.2f} ± {busiest.std(ddof=1) / np.sqrt(len(busiest)):.2f}"
     rows.append([qps, share, f"{np.mean(times):.0f}", f"{max(times):.0f}"])
-Table(["QPs", "Busiest spine's share", "Mean time (µs)", "Worst (µs)"], rows, "Simulated, uncalibrated")
+Table(["QPs", "Busiest spine's share", "Mean time (µs)", "Worst (µs)"], rows, "Simulated")
 
 # %% [markdown]
 # On average four QPs buy about a factor of two, but with the worst seed only about 1.3.
@@ -404,7 +409,7 @@ Table(["QPs", "Busiest spine's share", "Mean time (µs)", "Worst (µs)"], rows, 
 
 # %%
 gradients = np.ones((2, 4 * MiB // 4), np.float32)
-fabrics = [nm.Fabric(nodes_per_leaf=1, spines=4, seed=seed) for seed in range(5)]
+fabrics = [slow_spines(seed) for seed in range(5)]
 rows = []
 for count in (1, 2, 4, 8, 16, 32):
     ring = ONE_RING | {"channels": count}
@@ -413,14 +418,16 @@ for count in (1, 2, 4, 8, 16, 32):
     sizes = [transfer.payload_size for transfer in run.trace.transfers if transfer.sender == 0]
     filled = f"{max(sizes) / MiB:.0%}"
     rows.append([count, len(sizes), format_size(max(sizes)), filled, f"{run.time_us:.0f}", f"{spined:.0f}"])
+print(f"A proxy takes {costs_of(h100).post_us:.1f} µs to post a message (fitted to measured collectives).")
 columns = ["Channels", "Messages", "Each", "Slots filled", "Time (µs)", "Over spines, mean (µs)"]
-Table(columns, rows, "Rank 0 (simulated, uncalibrated)")
+Table(columns, rows, "Rank 0 (simulated)")
 
 # %% [markdown]
-# Empty space is free, because only the bytes in use are sent. What costs is the *number* of messages. The proxy spends
-# a fixed time posting each, which we assume to be 1 µs. While a message keeps the NIC busy for longer than that, the next is posted
-# in its shadow. Once messages are smaller, the NIC waits for the CPU, and more channels lose time. They gain when one
-# channel cannot keep the NIC busy, as in the last column, where each brings another throw of the hash.
+# Half-empty slots are *faster*. Empty space is free, because only the bytes in use are sent, and one block of threads
+# cannot keep the NIC busy alone. Over the spines, each channel also brings another throw of the hash.
+#
+# What costs is the *number* of messages, since the proxy spends a fixed time posting each. While a message keeps the NIC busy for
+# longer than that, the next is posted in its shadow. Once messages are smaller, the NIC waits for the CPU, and more channels lose time.
 #
 # > **A common belief.** "The network FIFO is 512 KiB." That is one *slot* of a 4 MiB FIFO
 # > (`src/init.cc`, `src/transport/net.cc`).
@@ -445,7 +452,8 @@ check("proxy_channel_limit", most_channels)
 # %% [markdown]
 # <details><summary>After you have tried: does it explain the table?</summary>
 #
-# Yes. `most_channels(4 * MiB, 2, 1, 48)` is 21, and the time without spines is flat up to 16 channels and worse at 32.
+# Yes. With 1.2 µs for a post, `most_channels(4 * MiB, 2, 1.2, 48)` is 18. The time without spines has stopped falling by 16 channels, and is
+# clearly worse at 32.
 #
 # </details>
 #
@@ -475,7 +483,7 @@ check("proxy_channel_limit", most_channels)
 #
 # - A network connection has two FIFOs and two proxies.
 # - A completion does not prove that the data is in GPU memory. A read that follows the writes does.
-# - More QPs spread a flow over more paths, by luck. More channels do too, but make the messages smaller.
+# - More QPs spread a flow over more paths, by luck. More channels do too, and add copying speed, but make the messages smaller.
 #
 # ## Questions you can now answer
 #

@@ -326,18 +326,19 @@ explore(
 # On the right the tree never reaches 2N/B, because it pays α for every chunk of c bytes. It tends to (1 + αB/c) × 2N/B, or 2.4 N/B at the opening setting. (The ring also pays α for every chunk, and the chart counts that, but its chunks grow to 2 MiB.)
 # So smaller chunks cut both ways: they fill the pipeline sooner, which moves the crossing right for 32 ranks, and pay α more often, which moves it left for 512.
 #
-# NCCL makes a similar estimate for every call. Here it is for a tiny buffer, on nodes of eight GPUs:
+# NCCL makes a similar estimate for every call ([chapter 12](12_tuner.ipynb)). Here it is for a tiny buffer on nodes of eight H100s, beside our simulator's time:
 
 # %%
 rows = []
 for nodes in (2, 4, 16, 64):
     cluster = nm.Cluster.preset("dgx-h100", nodes=nodes)
-    plans = [nm.plan("all_reduce", 8, cluster, algo=algo, proto="LL") for algo in ("Ring", "Tree")]
-    rows.append([nodes, 8 * nodes, *(round(plan.estimate_us) for plan in plans)])
-Table(["Nodes", "GPUs", "Ring (µs)", "Tree (µs)"], rows, "NCCL's estimate: 8 bytes, LL")
+    both = [nm.predict("all_reduce", 8, cluster, algo=algo, proto="LL") for algo in ("Ring", "Tree")]
+    rows.append([8 * nodes, *(round(t.plan.estimate_us) for t in both), *(round(t.time_us) for t in both)])
+columns = ["GPUs", "Ring, NCCL", "Tree, NCCL", "Ring, simulated", "Tree, simulated"]
+Table(columns, rows, "AllReduce of 8 bytes under LL, in µs")
 
 # %% [markdown]
-# The last row is the millisecond that we began with. NCCL's tree is deeper than ours, because it branches only *between* nodes. Inside a node it is a chain, in which a GPU sends N up and N down.
+# NCCL's last ring is the millisecond that we began with. The two models differ, but agree on the winner. NCCL's tree is deeper than ours, because it branches only *between* nodes. Inside a node it is a chain, in which a GPU sends N up and N down.
 # On a single node, then, a large Tree AllReduce should take 2N/B. We can test that: take B from a measured ring on six H100s, and predict the same source's measured tree on four.
 
 # %%

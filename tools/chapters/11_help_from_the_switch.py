@@ -272,26 +272,25 @@ Table(["Algorithm", "2 nodes (× N)", "4 nodes (× N)"], rows, "Sent by the busi
 # Plain Tree gets no help from any switch. So a busbw above the wire's speed does not even prove that a switch did any adding. Give two nodes of eight GPUs a single
 # 12.5 GB/s NIC each, and the tree can reach an algbw of 12.5, which the benchmark multiplies by 30/16 and prints as 23.4. **A two-node benchmark flatters a network.**
 #
-# Here are NCCL's own estimates as a job grows.
+# Here is NCCL's choice as a job grows, with its own estimate and our simulator's time.
 
 # %%
 rows = []
-for nodes in (1, 2, 4):
+for nodes in (2, 4):
     cluster = nm.Cluster.preset("dgx-h100", nodes=nodes)
-    rows.append([nodes])
-    for env in ({}, sharp):
-        plan = nm.plan("all_reduce", "1 GiB", cluster, env=env)
-        rows[-1].append(f"{plan.algorithm}, {plan.estimate_us / 1000:.1f} ms")
-Table(
-    ["Nodes", "Ordinary network", "SHARP network"], rows, "NCCL's choice and estimate: 1 GiB, 8 GPUs a node"
-)
+    for network, env in (("ordinary", {}), ("SHARP", sharp)):
+        ours = nm.predict("all_reduce", "1 GiB", cluster, env=env)
+        times = [f"{time_us / 1000:.1f}" for time_us in (ours.plan.estimate_us, ours.time_us)]
+        rows.append([nodes, network, ours.plan.algorithm, *times])
+columns = ["Nodes", "Network", "Algorithm", "NCCL's estimate (ms)", "Simulated (ms)"]
+Table(columns, rows, "AllReduce of 1 GiB, 8 GPUs a node")
 
 # %% [markdown]
 # Check two rows by hand. On four nodes a ring sends almost 2 GiB through a node's eight NICs, at 400 GB/s: 5.2 ms, a little under NCCL's estimate. On two, NVLS Tree sends
 # 1 GiB, which takes 2.7 ms. Now the NICs are no longer the limit: NVLink needs 3.9 ms for 9/8 GiB at 310 GB/s. Hence the jump on an ordinary network.
 #
-# Why does the SHARP column jump too, when a node still sends only N? That is the model, not the bytes. It doubles the NICs' worth for NVLS Tree on two nodes, but charges NVLS across
-# nodes for a ring's traffic (`src/graph/tuning.cc`), so that NVLS wins only on latency. Measure before you buy such a network.
+# With SHARP a node still sends only N, and the simulated time stays level. NCCL's estimate jumps anyway, because it charges NVLS across nodes for a
+# ring's traffic (`src/graph/tuning.cc`). We have no measurement of a SHARP network, and assume that its switches keep up. Measure before you buy one.
 #
 # **That is the end of the core.** Skip to the recap, or read either optional part.
 #
@@ -455,6 +454,6 @@ check("pxn_route", pxn_route)
 #
 # ## Read on
 #
-# - `nm.plan(...).explain()` shows how NCCL chooses among the seven algorithms. [Chapter 07](07_between_nodes.ipynb) follows a message across the network.
+# - [Chapter 12](12_tuner.ipynb) shows how NCCL chooses among the seven algorithms. [Chapter 07](07_between_nodes.ipynb) follows a message across the network.
 # - Section V-A of [the paper](https://arxiv.org/abs/2507.04786) lists which algorithm serves which collective.
 # - `all_reduce.h` in [NCCL's `src/device`](https://github.com/NVIDIA/nccl/tree/master/src/device) holds all four algorithms that add in a switch.
