@@ -1,0 +1,228 @@
+"""Chapter 12: NCCL's table of latencies and bandwidths, the choice that follows from it, and a benchmark's rows."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from itertools import combinations, pairwise
+
+from ncclmini.course.exercise import Exercise
+from ncclmini.course.judges import parts, same_as, value
+from ncclmini.planning import tuner
+from ncclmini.planning.costs import CostModel
+from ncclmini.units import GiB, KiB, MiB
+
+TITLE = "The tuner and the benchmarks"
+
+CostTable = dict[str, tuple[float, float]]  # a latency in µs and a bandwidth in GB/s for each candidate
+
+_TWO: CostTable = {"LL": (10, 50), "Simple": (50, 100)}
+_THREE: CostTable = {"LL": (15, 40), "LL128": (40.6, 120), "Simple": (56, 130)}
+_ONE_DISABLED = _THREE | {"LL128": (40.6, 0)}
+# NCCL's own AllReduce entries for four nodes of eight A100s.
+_SIX: CostTable = {
+    "Tree/LL": (35.2, 9.5),
+    "Tree/LL128": (65.5, 66.75),
+    "Tree/Simple": (120.4, 71.2),
+    "Ring/LL": (134.8, 9.806),
+    "Ring/LL128": (150.0, 82.581),
+    "Ring/Simple": (428.4, 99.097),
+}
+_CALLS = [
+    (table, size) for table in (_TWO, _THREE, _ONE_DISABLED, _SIX) for size in (KiB, 2 * MiB, 16 * MiB, GiB)
+]
+# From the rows that the chapter prints of the sweep a100x8-2n-hdr-azure-all_reduce.
+_LATENCY_US, _ALGBW, _BUSBW = 40.92, 100.9, 189.2
+
+
+def _estimates(table: CostTable, size: float, bytes_per_us: float = 1000) -> dict[str, float]:
+    return {name: latency + size / (bytes_per_us * rate) for name, (latency, rate) in table.items() if rate}
+
+
+def _choice(table: CostTable, size: float, bytes_per_us: float = 1000) -> str | None:
+    estimates = _estimates(table, size, bytes_per_us)
+    return min(estimates, key=estimates.__getitem__, default=None)
+
+
+def _choice_if_zero_is_free(table: CostTable, size: float) -> str | None:
+    return _choice({name: (latency, rate or math.inf) for name, (latency, rate) in table.items()}, size)
+
+
+def _latency(
+    algorithm: str, nodes: int, per_node: int, base: float, inside: float, between: float,
+    levels: Callable[[int], float] = lambda nodes: nodes.bit_length() - 1,
+    crossings: Callable[[int], int] = lambda nodes: 2 * (nodes - 1),
+) -> float:  # fmt: skip
+    if algorithm == "Tree":
+        return float(base + 2 * ((per_node - 1) * inside + levels(nodes) * between))
+    return float(base + (2 * (nodes * per_node - 1) - crossings(nodes)) * inside + crossings(nodes) * between)
+
+
+def _latency_one_way(algorithm: str, nodes: int, per_node: int, base: float, *hops: float) -> float:
+    inside, between = hops
+    return base + _latency(algorithm, nodes, per_node, 0, inside, between) / 2
+
+
+def _lead(table: CostTable, size: float, rival: int = 1) -> float:
+    estimates = sorted(_estimates(table, size).values())
+    return estimates[rival] / estimates[0]
+
+
+def _ranges(table: CostTable) -> dict[str, float]:
+    """The winner can change only where two lines cross, so ask who wins between each crossing and the next."""
+    lines = [line for line in table.values() if line[1]]
+    crossings = {1000 * (b - a) / (1 / p - 1 / q) for (a, p), (b, q) in combinations(lines, 2) if p != q}
+    edges = [0.0, *sorted(size for size in crossings if size > 0)]
+    starts: dict[str, float] = {}
+    for low, high in pairwise([*edges, 2 * edges[-1] + 2]):
+        starts.setdefault(str(_choice(table, (low + high) / 2)), low)
+    return starts
+
+
+def _ranges_of_neighbours(table: CostTable) -> dict[str, float]:
+    ranked = sorted((line, name) for name, line in table.items() if line[1])
+    return {ranked[0][1]: 0.0} | {
+        name: 1000 * (b - a) / (1 / p - 1 / q) for ((a, p), _), ((b, q), name) in pairwise(ranked) if p != q
+    }
+
+
+EXERCISES = [
+    Exercise(
+        "tuner_choice",
+        "Be the tuner",
+        same_as(
+            _choice,
+            [*_CALLS, ({"Tree": (10, 50), "Ring": (10, 50)}, MiB), ({"Tree": (10, 0)}, MiB)],
+            slips={
+                _choice_if_zero_is_free: "A bandwidth of 0 means disabled, not free.",
+                partial(_choice, bytes_per_us=1): "Check the units: 1 GB/s is 1,000 bytes per µs.",
+                partial(_choice, bytes_per_us=1e9): "The latency is in µs, so size / bandwidth must be too.",
+                lambda table, size: _choice(
+                    dict(reversed(table.items())), size
+                ): "A tie goes to the earlier entry.",
+            },
+            tried="small and large calls, disabled entries and a tie",
+        ),
+        hints=[
+            "First make a dict of estimates, leaving out the disabled entries. 1 GB/s is 1,000 bytes per µs.",
+            "min takes key= and default=, and returns the first of equal items.",
+        ],
+        forbidden=[tuner],
+    ),
+    Exercise(
+        "table_latency",
+        "Count the hops",
+        same_as(
+            _latency,
+            [
+                (algorithm, nodes, per_node, *costs)
+                for costs in ((1000, 1, 100), (14, 1.25, 8.5))
+                for nodes, per_node in ((1, 2), (1, 8), (2, 4), (4, 8), (7, 3), (64, 1))
+                for algorithm in ("Ring", "Tree")
+            ],
+            slips={
+                partial(
+                    _latency, levels=math.log2
+                ): "The number of levels is whole: round the logarithm down.",
+                partial(_latency, levels=lambda n: (n - 1).bit_length()): "Round the logarithm down, not up.",
+                partial(
+                    _latency, crossings=lambda n: 2 * n
+                ): "On each lap NCCL counts nodes - 1 network hops.",
+                _latency_one_way: "That is half the hops. An AllReduce reduces first, and then hands the sum back.",
+            },
+            tried="Ring and Tree, on 1 to 64 nodes",
+        ),
+        hints=[
+            "A lap has nodes * per_node - 1 hops in all. Those that do not cross the network are inside.",
+            "The chain has per_node - 1 hops, and int(np.log2(nodes)) rounds down. Only base is not doubled.",
+        ],
+        forbidden=[CostModel],
+    ),
+    Exercise(
+        "read_the_benchmark",
+        "Somebody else's benchmark",
+        parts(
+            {
+                "ranks": value(
+                    16,
+                    wrong={8: "On 8 ranks busbw would be 1.75 times algbw. Divide the last row's figures."},
+                    otherwise="busbw / algbw is 2(k-1)/k. Use the last row, and round k to a whole number.",
+                ),
+                "latency_us": value(
+                    _LATENCY_US, otherwise="In which row do the bytes cost least?", tolerance=0.02
+                ),
+                "bandwidth": value(
+                    _ALGBW,
+                    wrong={_BUSBW: "That is busbw. The estimate divides the plain size by its bandwidth."},
+                    otherwise="In which row does the latency matter least?",
+                    tolerance=0.02,
+                ),
+                "line_at_4_mib_us": value(
+                    _LATENCY_US + 4 * MiB / (1000 * _ALGBW),
+                    wrong={4 * MiB / (1000 * _ALGBW): "That leaves out the latency."},
+                    otherwise="Use your own two numbers. 4 MiB is 4,194,304 bytes, and 1 GB/s is 1,000 bytes per µs.",
+                    tolerance=0.02,
+                ),
+            },
+            why=(
+                "The real machine took 148 µs at 4 MiB. Your line joins the latency of a quick starter to the "
+                "bandwidth of a slow one, and no single candidate has both."
+            ),
+        ),
+        hints=[
+            "A tiny call is all latency, and a huge one is all bandwidth.",
+            "If r = busbw / algbw = 2(k-1)/k, then k = 2 / (2 - r).",
+        ],
+    ),
+    Exercise(
+        "safety_margin",
+        "How wrong may the table be?",
+        same_as(
+            lambda table, size: math.sqrt(_lead(table, size)),
+            [(_TWO, 0), (_TWO, 4_000_000), *_CALLS],
+            slips={
+                _lead: "That lets only one estimate be wrong. The winner may be slower while its rival is faster.",
+                lambda table, size: math.sqrt(
+                    _lead(table, size, -1)
+                ): "The danger is the runner-up, not the slowest.",
+                lambda table, size: _lead(table, size) / 2: "Two errors of a factor e make e × e, not 2e.",
+            },
+            tried="clear wins, near ties and a dead heat",
+        ),
+        hints=[
+            "Take two estimates, 10 and 40 µs. With e = 3, how slow may the first really be, and how fast the second?",
+            "The choice is safe until lowest * e reaches second_lowest / e.",
+        ],
+    ),
+    Exercise(
+        "winning_ranges",
+        "All the crossovers",
+        same_as(
+            _ranges,
+            [
+                ({"Simple": (50, 100)},),
+                (_TWO,),
+                (_THREE,),
+                (_ONE_DISABLED,),
+                ({"Simple": (50, 100), "LL128": (45, 55), "LL": (10, 50)},),
+                ({"Tree": (30, 50), "Ring": (20, 50), "NVLS": (5, 0)},),
+                ({"Tree": (10, 40), "Ring": (10, 90), "NVLS": (25, 270)},),
+                (_SIX,),
+            ],
+            slips={
+                _ranges_of_neighbours: "Not every candidate gets a turn: a later one may overtake the leader first.",
+                lambda table: {name: size / 1000 for name, size in _ranges(table).items()}: (
+                    "Check the units: 1 GB/s is 1,000 bytes per µs."
+                ),
+            },
+            tolerance=1e-6,
+            tried="with candidates that never win, parallel lines and equal latencies",
+        ),
+        hints=[
+            "Sketch the lines on ordinary axes. Who leads just above size 0? Which lines can ever overtake it?",
+            "Only a candidate with more bandwidth can overtake. It does so "
+            "where the extra latency equals the time it saves on bytes.",
+            "Work out that size for every such candidate. The smallest names the next leader. "
+            "Repeat until nobody has more bandwidth.",
+        ],
+    ),
+]

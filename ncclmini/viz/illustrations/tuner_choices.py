@@ -1,0 +1,66 @@
+"""What NCCL's tuner expects of each candidate, and which one it picks."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+
+from ncclmini.planning.plan import Plan
+from ncclmini.units import format_size
+from ncclmini.viz.axis import Axis
+from ncclmini.viz.chart import Curve, line_chart
+from ncclmini.viz.palette import CARD, INK, MUTED, PROTOCOL_COLOURS, text_on
+from ncclmini.viz.svg import Canvas, Picture
+
+_LINES = {"Ring": "formula", "Tree": "dashed"}
+
+
+def estimate_curves(plans: Sequence[Plan]) -> Picture:
+    """Ring's and Tree's estimates, from plans of one collective in rising sizes."""
+    sizes = [plan.call.size for plan in plans]
+    estimates = [{(c.algorithm, c.protocol): c.estimate_us or 0 for c in plan.candidates} for plan in plans]
+    curves = [
+        Curve(
+            f"{algo}/{proto}", sizes, [row[algo, proto] for row in estimates], kind, PROTOCOL_COLOURS[proto]
+        )
+        for proto in ("LL", "LL128", "Simple")
+        for algo, kind in _LINES.items()
+    ]
+    return line_chart(
+        [*curves, Curve("the lowest", sizes, [plan.estimate_us or 0 for plan in plans], "simulated", INK)],
+        x=Axis("Size N", "bytes", log=True),
+        y=Axis("NCCL's estimate", "µs", log=True, limits=(5, 5e5)),
+        title=f"Six candidates for {plans[0].call.nccl_name} on {plans[0].call.ranks:,} GPUs",
+        alt=f"Each estimate is flat, then rises with the size. The lowest is {_winners(plans)}.",
+        height=430,
+    )
+
+
+def winner_map(plans: Mapping[int, Sequence[Plan]]) -> Picture:
+    """A row for each number of nodes, and a column for each size. Every row has the same sizes."""
+    first = next(iter(plans.values()))
+    left, top, row_height = 78, 76, 36
+    width, bottom = 630 / len(first), top + row_height * len(plans)
+    canvas = Canvas(720, bottom + 58)
+    canvas.text(20, 24, f"NCCL's choice for {first[0].call.nccl_name}", size=15, bold=True)
+    canvas.text(left - 10, 56, "Nodes", size=13, anchor="end")
+    for index, proto in enumerate(("LL", "LL128", "Simple")):
+        canvas.rect(left + 100 * index, 48, 16, 16, fill=PROTOCOL_COLOURS[proto], stroke=CARD)
+        canvas.text(left + 22 + 100 * index, 56, proto, size=13)
+    for row, (nodes, line) in enumerate(plans.items()):
+        y, x = top + row * row_height, float(left)
+        canvas.text(left - 10, y + row_height / 2, f"{nodes:,}", size=13, anchor="end", fill=MUTED)
+        for (algo, proto), run in groupby(line, lambda plan: (plan.algorithm, plan.protocol)):
+            span, fill = width * len(list(run)), PROTOCOL_COLOURS[proto]
+            canvas.rect(x, y, span, row_height, fill=fill, stroke=CARD, thickness=3)
+            label = f"{algo}/{proto}" if span > 90 else algo
+            canvas.text(x + span / 2, y + row_height / 2, label, size=12, anchor="middle", fill=text_on(fill))
+            x += span
+    for column in range(0, len(first), 2):
+        size = format_size(first[column].call.size)
+        canvas.text(left + (column + 0.5) * width, bottom + 14, size, size=12, anchor="middle", fill=MUTED)
+    canvas.text(left + 315, bottom + 38, "Size N (log scale)", size=13, anchor="middle")
+    return canvas.picture(" ".join(f"Nodes {nodes}: {_winners(line)}." for nodes, line in plans.items()))
+
+
+def _winners(plans: Sequence[Plan]) -> str:
+    runs = groupby(plans, lambda plan: f"{plan.algorithm}/{plan.protocol}")
+    return ", ".join(f"{name} from {format_size(next(run).call.size)}" for name, run in runs)
