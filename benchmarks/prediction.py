@@ -90,7 +90,7 @@ def on_a_slider() -> bool:
 
 def against_the_engine() -> bool:
     cluster, rows = nm.Cluster.preset("dgx-h100", 128), []
-    for algo, size in (("Ring", 4 * KiB), ("Tree", 4 * KiB), ("Tree", 256 * KiB)):
+    for algo, size in (("Tree", 4 * KiB), ("Tree", 256 * KiB), ("Ring", 4 * KiB)):
         inputs = [np.zeros(size // 4, np.float32)] * cluster.ranks
         predict = partial(nm.predict, "all_reduce", size, cluster, algo=algo)
         before = [milliseconds(predict) for _ in range(3)]

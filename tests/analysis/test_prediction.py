@@ -80,6 +80,7 @@ def test_other_collectives_agree_with_the_engine(collective, seed):
         ("all_reduce", 16, ("dgx-a100", 40), CLOSE, {"algo": "Tree", "channels": 1}),
         ("broadcast", 3, ("dgx-h100", 9), ROUGH, {"root": 40}),
         ("reduce", 10_000, ("gh200", 7), ROUGH, {"root": 5, "proto": "LL", "channels": 1}),
+        ("broadcast", 5198, ("gh200", 2), ROUGH, {"root": 6, "proto": "LL"}),
         ("all_to_all", 500, ("h100-tcp", 24), ROUGH, {}),
         ("scatter", 4000, ("dgx-a100", 12), ROUGH, {"root": 20, "channels": 2}),
         ("gather", 4, ("dgx-b200", 9), ROUGH, {"root": 11, "channels": 2}),
@@ -98,6 +99,11 @@ def test_other_collectives_agree_with_the_engine(collective, seed):
 )
 def test_each_fold_agrees_with_the_engine(collective, count, machines, tolerance, options):
     assert_agrees(collective, count, nm.Cluster.preset(*machines), tolerance, **options)
+
+
+@pytest.mark.parametrize("collective", ["broadcast", "reduce"])
+def test_channels_that_take_turns_on_a_long_chain(collective):
+    assert_agrees(collective, 6000, nm.Cluster.ideal(35), ROUGH, channels=4, root=7)
 
 
 @pytest.mark.parametrize("algo", ["Ring", "Tree"])

@@ -23,6 +23,8 @@ def chain_time(itineraries: Itineraries, plan: Plan) -> float:
 class ChainFold(Fold):
     """The root is at another place in each ring, and that is ignored in telling channels apart."""
 
+    exact_channels = 7
+
     def hops(self, channel: int) -> Sequence[Edge]:
         hops = hops_of_ring(self.small, channel, 1)
         if self.small.nodes > 1:
@@ -38,5 +40,6 @@ class ChainFold(Fold):
         passed: dict[tuple[Group, int], list[int]] = defaultdict(list)
         for script in self.scripts:
             passed[script.group, (script.rank // gpus - roots_machine) % MACHINES_KEPT] += script.ends[:1]
-        # The chain may end in the last machine, with a step that sends nothing. So it is the ways in that are timed.
-        return max(min(passed[group, 3]) - min(passed[group, 1]) for group in self.symmetry.groups) / 2
+        # The chain's first rank waits for no slice. If it is all there is in its machine, start one further on.
+        near, far = (2, 0) if gpus == 1 and self.plan.call.collective == "reduce" else (1, 3)
+        return max(min(passed[group, far]) - min(passed[group, near]) for group in self.symmetry.groups) / 2

@@ -46,6 +46,8 @@ class Script:
 class Fold:
     """As it stands this simulates every rank of the miniature. A subclass says who can stand in for whom."""
 
+    exact_channels = 2  # up to so many are taken just as they are, even if that leaves no two alike
+
     def __init__(self, itineraries: Itineraries, small: Planner, plan: Plan) -> None:
         call = plan.call
         root = call.root and call.root % itineraries.period % len(small.gpus)
@@ -107,9 +109,10 @@ class Fold:
             return by_key(plan, lambda channel: (lanes[channel].route, self.colour(channel)))
         # A few idle channels would spoil the symmetry, so they are counted in, with nothing to carry.
         used, routes = plan.parts[-1].channel + 1, len({lane.route for lane in lanes})
-        count = used if used <= 2 else routes if used <= routes else len(lanes)
+        count = used if used <= self.exact_channels else routes if used <= routes else len(lanes)
         # Among a few, a last channel with less to do matters too much to be taken for one of the others.
-        odd_one = used - 1 if used <= 4 and plan.parts[-1].count != plan.parts[0].count else None
+        is_odd = plan.parts[-1].count != plan.parts[0].count
+        odd_one = used - 1 if is_odd and used <= max(4, self.exact_channels) else None
         key = plan.algorithm, plan.protocol, plan.call.collective, plan.call.root, count
         survey = self.itineraries.remember(("survey", key), lambda: Survey(map(self._hops_of, range(count))))
         largest = self._largest_slice()

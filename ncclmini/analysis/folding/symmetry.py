@@ -46,7 +46,8 @@ def by_key(plan: Plan, key: Callable[[int], Hashable]) -> Symmetry:
 def by_classes(plan: Plan, classes: Classes) -> Symmetry:
     """A group works on its largest part. Smaller and idle channels lighten the load on their links."""
     parts = {part.channel: part for part in plan.parts}
-    groups, shares = [], {}
+    groups = []
+    shares: dict[int, float] = {}
     for same in classes.channels:
         if own := [parts[channel] for channel in same if channel in parts]:
             largest, its_shares = _shares(own)
