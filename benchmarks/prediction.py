@@ -89,8 +89,9 @@ def on_a_slider() -> bool:
 
 
 def against_the_engine() -> bool:
+    """Tree is the hard case: a ring gives the engine 2 million steps, and `predict` no more than on 16 ranks."""
     cluster, rows = nm.Cluster.preset("dgx-h100", 128), []
-    for algo, size in (("Tree", 4 * KiB), ("Tree", 256 * KiB), ("Ring", 4 * KiB)):
+    for algo, size in (("Tree", 4 * KiB), ("Tree", 64 * KiB), ("Tree", 256 * KiB)):
         inputs = [np.zeros(size // 4, np.float32)] * cluster.ranks
         predict = partial(nm.predict, "all_reduce", size, cluster, algo=algo)
         before = [milliseconds(predict) for _ in range(3)]

@@ -9,15 +9,20 @@ from ncclmini.analysis.folding.pipelines import pipeline_time
 from ncclmini.analysis.folding.rings import hops_of_ring
 from ncclmini.analysis.folding.symmetry import Group
 from ncclmini.planning.plan import Plan
+from ncclmini.units import round_up
 
-MACHINES_KEPT = 4  # the root's, in which the chain starts and may end, and three that it passes right through
+FEWEST_MACHINES = (
+    4  # the root's, in which the chain starts and may end, and three that it passes right through
+)
+FEWEST_RANKS = 16  # channels that set out together drift apart, and then get in each other's way less
 
 
 def chain_time(itineraries: Itineraries, plan: Plan) -> float:
     machines = itineraries.planner.cluster.nodes
-    fold = ChainFold(itineraries, itineraries.planner.miniature(min(machines, MACHINES_KEPT)), plan)
+    kept = min(machines, max(FEWEST_MACHINES, round_up(FEWEST_RANKS // itineraries.gpus_per_machine, 2)))
+    fold = ChainFold(itineraries, itineraries.planner.miniature(kept), plan)
     time = pipeline_time(fold)
-    return time + (machines - MACHINES_KEPT) * fold.delay_per_machine() if machines > MACHINES_KEPT else time
+    return time + (machines - kept) * fold.delay_per_machine() if machines > kept else time
 
 
 class ChainFold(Fold):
@@ -34,12 +39,11 @@ class ChainFold(Fold):
         return from_root[:-1] if self.plan.call.collective == "broadcast" else from_root[1:]
 
     def delay_per_machine(self) -> float:
-        """How long the first slice takes from machine to machine. It is timed over two, as odd ones may differ."""
-        gpus = self.itineraries.gpus_per_machine
+        """How long the first slice takes from machine to machine: over the last two, as odd ones may differ."""
+        gpus, machines = self.itineraries.gpus_per_machine, self.small.cluster.nodes
         roots_machine = (self.plan.call.root or 0) // gpus
         passed: dict[tuple[Group, int], list[int]] = defaultdict(list)
         for script in self.scripts:
-            passed[script.group, (script.rank // gpus - roots_machine) % MACHINES_KEPT] += script.ends[:1]
-        # The chain's first rank waits for no slice. If it is all there is in its machine, start one further on.
-        near, far = (2, 0) if gpus == 1 and self.plan.call.collective == "reduce" else (1, 3)
+            passed[script.group, (script.rank // gpus - roots_machine) % machines] += script.ends[:1]
+        near, far = machines - 3, machines - 1
         return max(min(passed[group, far]) - min(passed[group, near]) for group in self.symmetry.groups) / 2
