@@ -45,6 +45,7 @@ class Rank:
         ring = channel.ring
         self.size = len(ring)
         self.number = number
+        self.channel = channel_number
         self.position = ring.index(number)
         self.root = call.root or 0
         self.root_position = ring.index(self.root)
