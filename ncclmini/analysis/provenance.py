@@ -2,12 +2,14 @@
 
 import math
 from collections import Counter, defaultdict, deque
-from typing import NamedTuple
+from collections.abc import Container, Sequence
+from typing import NamedTuple, Self
 
 from ncclmini.engine.trace import StepRecord, Trace
 from ncclmini.errors import InvalidUsage
+from ncclmini.planning.call import Call
 from ncclmini.planning.plan import SEND_RECV
-from ncclmini.schedule import INPUT, OUTPUT, SCRATCH, Span
+from ncclmini.schedule import INPUT, OUTPUT, SCRATCH, Span, Team
 
 MOST_CELLS = 1 << 16
 
@@ -19,6 +21,7 @@ class Share(NamedTuple):
     cell: int
 
 
+Address = tuple[int, str, int]  # a rank, one of its buffers, and a cell
 Value = tuple[Share, ...]  # the shares reduced into a cell, oldest first. Empty: nothing was ever written.
 
 
@@ -33,6 +36,18 @@ class Move(NamedTuple):
     round: int
 
 
+class Fifo(NamedTuple):
+    sender: int
+    receiver: int
+    channel: int
+    connection: int
+
+
+def fifo_of(call: Call, sender: int, receiver: int, user: StepRecord | Team) -> Fifo:
+    """The FIFO that a team uses between two actors. A rank has only one each way with a switch."""
+    return Fifo(sender, receiver, user.channel, user.connection if max(sender, receiver) < call.ranks else 0)
+
+
 class Provenance:
     """The history of a run of one call. A cell is `cell_length` elements that no step ever separates."""
 
@@ -43,24 +58,34 @@ class Provenance:
             raise InvalidUsage(
                 "Provenance follows one call of an algorithm, not sends and receives. Use the trace of an nm.run()."
             )
-        call = self.call = trace.calls[0].plan.call
-        spans = [
-            span for record in trace.steps for span in record.step.reads + record.step.writes if span.length
-        ]
-        edges = [edge for span in spans for edge in span[1:]] + [record.step.length for record in trace.steps]
+        in_place = {record.rank for record in trace.calls if record.in_place}
+        self._follow(trace.calls[0].plan.call, trace.steps, in_place, MOST_CELLS)
+
+    @classmethod
+    def of_steps(cls, call: Call, steps: Sequence[StepRecord], in_place: bool, most_cells: int) -> Self:
+        """The same without a run, for steps in an order in which they could happen."""
+        history = cls.__new__(cls)
+        history._follow(call, steps, range(call.ranks) if in_place else (), most_cells)
+        return history
+
+    def _follow(
+        self, call: Call, steps: Sequence[StepRecord], in_place: Container[int], most_cells: int
+    ) -> None:
+        self.call, self._in_place = call, in_place
+        spans = [span for record in steps for span in record.step.reads + record.step.writes if span.length]
+        edges = [edge for span in spans for edge in span[1:]] + [record.step.length for record in steps]
         self.cell_length = math.gcd(call.elements, *edges) or 1
         self.block_cells = call.elements // self.cell_length
-        if self.block_cells * call.blocks * call.ranks > MOST_CELLS:
+        if self.block_cells * call.blocks * call.ranks > most_cells:
             raise InvalidUsage("This run is cut too finely to follow. Use fewer ranks, or a shorter buffer.")
-        self._in_place = {record.rank for record in trace.calls if record.in_place}
-        self._memory: dict[tuple[int, str, int], Value] = {}
-        self._writers: dict[tuple[int, str, int], Move] = {}
+        self._memory: dict[Address, Value] = {}
+        self._writers: dict[Address, Move] = {}
         for rank in filter(call.has_input, range(call.ranks)):
             for cell in range(self.block_cells * call.input_blocks):
                 self._memory[self._address(rank, 0, INPUT, cell)] = (Share(rank, cell),)
-        self._in_flight: dict[tuple[int, int, int, int], deque[Move]] = defaultdict(deque)
+        self._in_flight: dict[Fifo, deque[Move]] = defaultdict(deque)
         self._next_round: dict[tuple[int, int, str], int] = defaultdict(int)
-        self.moves = [self._replay(record) for record in trace.steps]
+        self.moves = [self._replay(record) for record in steps]
 
     def output(self, rank: int) -> list[Value]:
         """What each cell of a rank's output holds at the end."""
@@ -96,6 +121,13 @@ class Provenance:
         first = span.start // self.cell_length
         return range(first, first + span.length // self.cell_length)
 
+    def addresses(self, record: StepRecord, spans: tuple[Span, ...]) -> list[Address]:
+        """The memory that a step's spans stand for. In place, the input and the output are the same memory."""
+        rank, channel = record.rank, record.channel
+        return [
+            self._address(rank, channel, span.buffer, cell) for span in spans for cell in self.cells(span)
+        ]
+
     def offset(self, rank: int, buffer: str) -> int:
         """Where a rank's input or output lies within the larger of the two, in cells."""
         blocks = self.call.input_blocks if buffer == INPUT else self.call.output_blocks
@@ -108,7 +140,7 @@ class Provenance:
     def _output_cells(self, rank: int) -> range:
         return range(self.block_cells * self.call.output_blocks if self.call.has_output(rank) else 0)
 
-    def _address(self, rank: int, channel: int, buffer: str, cell: int) -> tuple[int, str, int]:
+    def _address(self, rank: int, channel: int, buffer: str, cell: int) -> Address:
         if buffer == SCRATCH:
             return rank, f"{SCRATCH} {channel}", cell
         if rank not in self._in_place:
@@ -117,22 +149,16 @@ class Provenance:
 
     def _replay(self, record: StepRecord) -> Move:
         rank, channel, step = record.rank, record.channel, record.step
-
-        def addresses(spans: tuple[Span, ...]) -> list[tuple[int, str, int]]:
-            return [
-                self._address(rank, channel, span.buffer, cell) for span in spans for cell in self.cells(span)
-            ]
-
         value: list[Value] = [()] * (step.length // self.cell_length)
         # Empty messages are left out at both ends, because under LL the receiver does not wait for them.
         queues = (
-            [self._in_flight[source, rank, channel, record.connection] for source in step.sources]
+            [self._in_flight[fifo_of(self.call, source, rank, record)] for source in step.sources]
             if value
             else []
         )
         messages = [queue.popleft() for queue in queues if queue]
         operands = [message.value for message in messages]
-        operands.append([self._memory.get(address, ()) for address in addresses(step.reads)])
+        operands.append([self._memory.get(address, ()) for address in self.addresses(record, step.reads)])
         for operand in operands:
             for cell, shares in enumerate(operand[: len(value)]):
                 value[cell] += shares
@@ -141,8 +167,8 @@ class Provenance:
             record, value, max([self._next_round[team]] + [message.round + 1 for message in messages])
         )
         self._next_round[team] = move.round + 1
-        for address, shares in zip(addresses(step.writes), value, strict=False):
+        for address, shares in zip(self.addresses(record, step.writes), value, strict=False):
             self._memory[address], self._writers[address] = shares, move
         for destination in step.destinations if value else ():
-            self._in_flight[rank, destination, channel, record.connection].append(move)
+            self._in_flight[fifo_of(self.call, rank, destination, record)].append(move)
         return move

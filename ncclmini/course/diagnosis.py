@@ -1,11 +1,13 @@
 """Puts into words the first thing that is wrong with the result of a learner's algorithm."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable
 
+from ncclmini.analysis.phrases import from_sources, in_step, listed, owners
 from ncclmini.analysis.provenance import Move, Provenance, Share, Value
 from ncclmini.loop import Loop
 from ncclmini.schedule import INPUT, OUTPUT
+
+__all__ = ["first_fault", "listed"]
 
 
 def first_fault(history: Provenance) -> str:
@@ -19,12 +21,6 @@ def first_fault(history: Provenance) -> str:
             "It would stay in the FIFO, and the next call would take it for its own."
         )
     return ""
-
-
-def listed(items: Iterable[object]) -> str:
-    """As in a sentence: "2, 3 and 4"."""
-    *others, last = map(str, items)
-    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _symptom(history: Provenance, rank: int, cell: int) -> list[str]:
@@ -55,8 +51,8 @@ def _cause(history: Provenance, rank: int, cell: int) -> list[str]:
         for value in move.value:
             if len({history.origin(share) for share in value}) > 1:
                 return [
-                    f"{_when(move)} received {_name(history, history.origin(value[0]))}{_sender(move)} "
-                    f"and added {_share(history, value[-1])} to it."
+                    f"{in_step(move.record)} received {_name(history, history.origin(value[0]))}"
+                    f"{from_sources(move.record)} and added {_share(history, value[-1])} to it."
                 ]
     last = history.last_write(rank, cell)
     place = _name(history, history.offset(rank, OUTPUT) + cell)
@@ -67,11 +63,13 @@ def _cause(history: Provenance, rank: int, cell: int) -> list[str]:
         return overlap
     content = _content(history, held)
     if step.sources:
-        return [f"{_when(last)} received {content}{_sender(last)} and stored it as {place}."]
+        return [
+            f"{in_step(last.record)} received {content}{from_sources(last.record)} and stored it as {place}."
+        ]
     if all(span.buffer == INPUT for span in step.reads) and _was_once_right(history, rank, cell):
         lost = "the finished sum" if history.call.op else f"the correct {place}"
-        return [f"{_when(last)} read {content} from its input and overwrote {lost} in its output."]
-    return [f"{_when(last)} took {content} and stored it as {place}."]
+        return [f"{in_step(last.record)} read {content} from its input and overwrote {lost} in its output."]
+    return [f"{in_step(last.record)} took {content} and stored it as {place}."]
 
 
 def _was_once_right(history: Provenance, rank: int, cell: int) -> bool:
@@ -94,19 +92,13 @@ def _overlapping_messages(history: Provenance, held: Value) -> list[str]:
         messages = [queue.popleft() for queue in queues if queue]
         for values in zip(*(message.value for message in messages), strict=False):
             if any(sum(share in value for value in values) > 1 for share in repeated):
-                return [f"{_when(move)} added up messages that overlap:"] + [
-                    f"  rank {message.record.rank} brought {_owners(value)}."
+                return [f"{in_step(move.record)} added up messages that overlap:"] + [
+                    f"  rank {message.record.rank} brought {owners(value)}."
                     for message, value in zip(messages, values, strict=True)
                 ]
         for destination in step.destinations:
             in_flight[rank, destination, channel].append(move)
     return []
-
-
-def _owners(value: Value) -> str:
-    if len(value) > 1:
-        return f"the shares of ranks {listed(share.rank for share in value)}"
-    return f"the share of rank {value[0].rank}" if value else "no share"
 
 
 def _name(history: Provenance, cell: int) -> str:
@@ -124,12 +116,3 @@ def _share(history: Provenance, share: Share) -> str:
 
 def _content(history: Provenance, value: Value) -> str:
     return _name(history, history.origin(value[0])) if value else "data that nobody had written yet"
-
-
-def _when(move: Move) -> str:
-    return f"In its step {move.record.number} ({move.record.step.primitive}), rank {move.record.rank}"
-
-
-def _sender(move: Move) -> str:
-    sources = move.record.step.sources
-    return f" from rank{'s' * (len(sources) > 1)} {listed(sources)}" if sources else ""

@@ -12,6 +12,7 @@ from ncclmini.engine.pipe import Pipe
 from ncclmini.engine.trace import CallRecord, Trace
 from ncclmini.errors import InvalidUsage
 from ncclmini.planning.chunks import FIFO_VARIABLES
+from ncclmini.planning.plan import Plan
 from ncclmini.protocols.fifo import BYTE, NO_BYTES, Bytes
 from ncclmini.schedule import INPUT, OUTPUT, SCRATCH, Span, Step, Team
 from ncclmini.transports.costs import Costs
@@ -61,7 +62,7 @@ class Kernel:
             for channel, length in _scratch_lengths(record.teams).items()
         }
         self._teams_left = len(record.teams)
-        _check_schedule(record)
+        check_schedule(record.plan, record.teams)
 
     def begin(self, clock: Clock, trace: Trace, costs: Costs | None) -> None:
         self._clock, self._trace, self._costs = clock, trace, costs
@@ -261,11 +262,11 @@ def _scratch_lengths(teams: list[Team]) -> dict[int, int]:
     return lengths
 
 
-def _check_schedule(record: CallRecord) -> None:
+def check_schedule(plan: Plan, teams: Iterable[Team]) -> None:
     """Refuse, before anything moves, a schedule that the FIFOs cannot carry."""
-    slotting, element_size = record.plan.slotting, record.plan.call.element_size
+    slotting, element_size = plan.slotting, plan.call.element_size
     owners: dict[tuple[int, int, int, str, int], str] = {}
-    for team in record.teams:
+    for team in teams:
         size = element_size * max(
             step.length if step.sources or step.destinations else 0 for step in team.steps
         )

@@ -1,0 +1,30 @@
+"""The whole schedule of one call, recorded without running it."""
+
+from functools import partial
+
+from ncclmini.engine.kernel import check_schedule
+from ncclmini.errors import InvalidUsage
+from ncclmini.planning.plan import Plan
+from ncclmini.planning.planner import Planner
+from ncclmini.primitives import Algorithm, record
+from ncclmini.schedule import Team
+
+MOST_STEPS = 1_000_000
+
+
+def recorded(planner: Planner, plan: Plan, algorithm: Algorithm, in_place: bool = False) -> list[Team]:
+    """Every rank's teams, in the order in which the engine would start them. It refuses what the engine would."""
+    teams: list[Team] = []
+    steps, ranks = 0, plan.call.ranks
+    for rank in range(ranks):
+        heads_on = partial(planner.heads, plan.algorithm, rank)
+        own = record(algorithm, plan, planner.channels, rank, in_place, heads_on)
+        check_schedule(plan, own)
+        teams += own
+        steps += sum(len(team.steps) for team in own)
+        if steps > MOST_STEPS:
+            raise InvalidUsage(
+                f"{rank + 1:,} of the {ranks:,} ranks already take more than {MOST_STEPS:,} steps, which is too "
+                "many to follow one by one. Use fewer ranks, channels or pieces."
+            )
+    return teams

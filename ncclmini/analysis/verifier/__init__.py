@@ -1,0 +1,5 @@
+"""Proves an algorithm right from its recorded schedule, without data. docs/your-own-algorithm.md has the argument."""
+
+from ncclmini.analysis.verifier.proof import Proof, verify
+
+__all__ = ["Proof", "verify"]

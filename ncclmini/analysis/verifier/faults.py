@@ -1,0 +1,30 @@
+"""What can be wrong with a schedule."""
+
+from ncclmini.analysis.phrases import in_step
+from ncclmini.engine.trace import StepRecord
+
+MISSING = "missing"
+COUNTED_TWICE = "counted twice"
+MISPLACED = "misplaced"
+READ_BEFORE_WRITTEN = "read before written"
+RACE = "race"
+DEADLOCK = "deadlock"
+UNMATCHED = "unmatched"
+
+
+class Fault(Exception):
+    """Ends a proof. `record` is the step to look at, or None if the fault is that there is no such step."""
+
+    def __init__(self, kind: str, rank: int, record: StepRecord | None, *lines: str) -> None:
+        super().__init__("\n".join(lines))
+        self.kind, self.rank, self.record = kind, rank, record
+
+    @classmethod
+    def at(cls, kind: str, record: StepRecord, deed: str, *lines: str) -> "Fault":
+        return cls(kind, record.rank, record, f"{subject(record)} {deed}", *lines)
+
+
+def subject(record: StepRecord) -> str:
+    """The start of a sentence about a step. It names the team and the channel unless they are the usual ones."""
+    team = f"'s team {record.team!r}" if record.team != "main" else ""
+    return in_step(record) + team + (f" on channel {record.channel}" if record.channel else "")

@@ -1,0 +1,152 @@
+"""Finds one order in which all the steps can happen, or else the deadlock.
+
+One order is enough. Each end of a FIFO serves one team, and a team never chooses what to do next. So a step that
+can go stays able to go, whatever the others do: every order gets equally far, and pairs the same messages.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ncclmini.analysis.provenance import Fifo, fifo_of
+from ncclmini.analysis.verifier.faults import DEADLOCK, UNMATCHED, Fault, subject
+from ncclmini.engine.trace import StepRecord
+from ncclmini.planning.chunks import SLOTS
+from ncclmini.planning.plan import Plan
+from ncclmini.schedule import Team
+
+_LONGEST_REPORT = 6  # waits
+
+
+class Event(NamedTuple):
+    """A step of team number `team`. The earlier events that it waits for are given by their place in the order."""
+
+    record: StepRecord
+    team: int
+    messages: list[int]  # those that sent what it receives
+    credits: list[int]  # those that freed the slots that it sends into
+
+
+def ordered(plan: Plan, teams: Sequence[Team]) -> list[Event]:
+    return _Walk(plan, teams).finish()
+
+
+class _Walk:
+    def __init__(self, plan: Plan, teams: Sequence[Team]) -> None:
+        self._call, self._teams = plan.call, teams
+        self._capacity = SLOTS // plan.slotting.slots_per_chunk
+        self._events: list[Event] = []
+        self._done = [0] * len(teams)
+        self._sent: dict[Fifo, list[int]] = defaultdict(list)
+        self._taken: dict[Fifo, list[int]] = defaultdict(list)
+
+    def finish(self) -> list[Event]:
+        """Teams take one step each in turn, so that the first fault in the order is also an early one."""
+        ready, asleep = deque(range(len(self._teams))), dict[Fifo, int]()
+        while ready:
+            team = ready.popleft()
+            if self._is_finished(team):
+                continue
+            incoming, outgoing = self._fifos(team)
+            if fifo := self._obstacle(incoming, outgoing):
+                asleep[fifo] = team  # a FIFO is never both full and empty, so only one end sleeps on it
+                continue
+            self._take_step(team, incoming, outgoing)
+            ready += [asleep.pop(fifo) for fifo in incoming + outgoing if fifo in asleep]
+            ready.append(team)
+        if asleep:
+            raise self._deadlock({team: fifo for fifo, team in asleep.items()})
+        self._check_nothing_is_left()
+        return self._events
+
+    def _is_finished(self, team: int) -> bool:
+        return self._done[team] == len(self._teams[team].steps)
+
+    def _next(self, team: int) -> StepRecord:
+        own, number = self._teams[team], self._done[team]
+        return StepRecord(1, own.rank, own.channel, own.name, number, own.steps[number], 0, 0, own.connection)
+
+    def _fifos(self, team: int) -> tuple[list[Fifo], list[Fifo]]:
+        own = self._teams[team]
+        step = own.steps[self._done[team]]
+        return (
+            [fifo_of(self._call, peer, own.rank, own) for peer in step.sources],
+            [fifo_of(self._call, own.rank, peer, own) for peer in step.destinations],
+        )
+
+    def _held(self, fifo: Fifo) -> int:
+        return len(self._sent[fifo]) - len(self._taken[fifo])
+
+    def _obstacle(self, incoming: list[Fifo], outgoing: list[Fifo]) -> Fifo | None:
+        full = [fifo for fifo in outgoing if self._held(fifo) == self._capacity]
+        return next(iter(full + [fifo for fifo in incoming if not self._held(fifo)]), None)
+
+    def _take_step(self, team: int, incoming: list[Fifo], outgoing: list[Fifo]) -> None:
+        event, place = Event(self._next(team), team, [], []), len(self._events)
+        for fifo in incoming:
+            event.messages.append(self._sent[fifo][len(self._taken[fifo])])
+            self._taken[fifo].append(place)
+            _check_lengths(self._events[event.messages[-1]].record, event.record)
+        for fifo in outgoing:
+            if (reused := len(self._sent[fifo]) - self._capacity) >= 0:
+                event.credits.append(self._taken[fifo][reused])
+            self._sent[fifo].append(place)
+        self._events.append(event)
+        self._done[team] += 1
+
+    def _deadlock(self, stuck: dict[int, Fifo]) -> Fault:
+        """Follow who waits for whom, until the chain closes or reaches somebody who will never answer."""
+        chain = [min(stuck)]
+        while (awaited := self._other_end(chain[-1], stuck[chain[-1]])) is not None and awaited not in chain:
+            chain.append(awaited)
+        if awaited is None:
+            chain, fifo = chain[-1:], stuck[chain[-1]]
+            lack = f"{fifo.receiver} has no receive" if self._held(fifo) else f"{fifo.sender} has no send"
+            ending = f"Rank {lack} left to match it."
+        else:
+            chain = chain[chain.index(awaited) :]
+            ending = "Each waits for the next, and the last for the first."
+        lines = [f"{subject(self._next(team))} {self._wait(stuck[team])}." for team in chain]
+        if len(lines) > _LONGEST_REPORT:
+            lines[_LONGEST_REPORT - 2 : -1] = [f"(And so do {len(lines) - _LONGEST_REPORT + 1} more.)"]
+        first = self._next(chain[0])
+        return Fault(DEADLOCK, first.rank, first, *lines, ending)
+
+    def _wait(self, fifo: Fifo) -> str:
+        if self._held(fifo):
+            return f"waits for room: the {SLOTS} slots of its FIFO to rank {fifo.receiver} are full"
+        return f"waits for a message from rank {fifo.sender}"
+
+    def _other_end(self, team: int, fifo: Fifo) -> int | None:
+        """The team that still has a step at the far end of a FIFO."""
+        sending = fifo.sender == self._teams[team].rank
+        for number, other in enumerate(self._teams):
+            if other.rank == (fifo.receiver if sending else fifo.sender) and fifo == fifo_of(
+                self._call, fifo.sender, fifo.receiver, other
+            ):
+                for step in other.steps[self._done[number] :]:
+                    if fifo.sender in step.sources if sending else fifo.receiver in step.destinations:
+                        return number
+        return None
+
+    def _check_nothing_is_left(self) -> None:
+        left = [(sent[len(self._taken[fifo])], fifo) for fifo, sent in self._sent.items() if self._held(fifo)]
+        if left:
+            place, fifo = min(left)
+            raise Fault.at(
+                UNMATCHED,
+                self._events[place].record,
+                f"sends a message that rank {fifo.receiver} never receives.",
+                "It would stay in the FIFO, and the next call would take it for its own.",
+            )
+
+
+def _check_lengths(send: StepRecord, receive: StepRecord) -> None:
+    if send.step.length != receive.step.length:
+        raise Fault.at(
+            UNMATCHED,
+            receive,
+            f"expects a message of length {receive.step.length:,}.",
+            f"{subject(send)} sent it one of length {send.step.length:,}.",
+            "Messages pair up in the order that they were sent, so both ends must name the same chunks.",
+        )

@@ -1,0 +1,116 @@
+"""`verify`: records an algorithm, and puts its schedule through the checks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ncclmini.algorithms import algorithm_for
+from ncclmini.analysis.phrases import listed
+from ncclmini.analysis.provenance import Provenance
+from ncclmini.analysis.recording import recorded
+from ncclmini.analysis.verifier.cells import Cells
+from ncclmini.analysis.verifier.faults import Fault
+from ncclmini.analysis.verifier.memory import check_memory
+from ncclmini.analysis.verifier.order import ordered
+from ncclmini.analysis.verifier.shares import check_shares
+from ncclmini.errors import InvalidArgument
+from ncclmini.hardware.cluster import Cluster
+from ncclmini.planning.call import EXCHANGES, Call, collective_named
+from ncclmini.planning.layout import plan_call, plan_custom
+from ncclmini.planning.plan import CUSTOM, Plan
+from ncclmini.planning.planner import Planner
+from ncclmini.primitives import Algorithm
+from ncclmini.runtime.limits import collector_paused
+from ncclmini.schedule import Team
+from ncclmini.settings import Environment, Settings
+
+MOST_CELLS = 1 << 20
+
+
+@dataclass(frozen=True, repr=False)
+class Proof:
+    """True if the algorithm is right. If not, `fault` is the kind of mistake, made by `rank` in its `step`.
+
+    The kinds are "missing", "counted twice", "misplaced", "read before written", "race", "deadlock" and "unmatched".
+    """
+
+    text: str
+    fault: str | None = None
+    rank: int | None = None
+    step: int | None = None
+
+    def __bool__(self) -> bool:
+        return self.fault is None
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+@collector_paused
+def verify(
+    collective: str,
+    algorithm: Algorithm | str,
+    cluster: Cluster | int,
+    *,
+    size: int | str | None = None,
+    dtype: object = "float32",
+    root: int = 0,
+    in_place: bool = False,
+    proto: str | None = None,
+    channels: int | None = None,
+    env: Environment | None = None,
+) -> Proof:
+    """Prove that every output holds each share that it should exactly once, whatever the data and the timing.
+
+    `algorithm` is a function `(rank, loop)`, or the name of one of NCCL's. `cluster` may be a number of ranks.
+    A proof is about one schedule, and so one `size`. Without it three small ones are tried: one that divides
+    evenly, one that does not, and one that leaves chunks empty. The other arguments are as in `run`.
+    """
+    if not (callable(algorithm) or isinstance(algorithm, str)):
+        raise InvalidArgument(
+            f"Pass a function (rank, loop) without calling it, or a name such as 'Ring', not {algorithm!r}."
+        )
+    cluster = cluster if isinstance(cluster, Cluster) else Cluster.ideal(cluster)
+    name = algorithm if isinstance(algorithm, str) else None
+    planner = Planner(cluster, Settings.read(env, algo=name, proto=proto, channels=channels))
+    call = Call.of_size(collective_named(collective), size or 0, dtype, cluster.ranks, root=root)
+    if call.collective in EXCHANGES:
+        raise InvalidArgument(f"{call.nccl_name} has no algorithm to verify: it is only sends and receives.")
+    if size is not None and not call.count:
+        raise InvalidArgument(
+            f"A size of {size!r} leaves no elements, and nothing to prove. Use a larger one."
+        )
+    even = 240 * (call.ranks if call.blocks == 1 else 1)
+    calls = [call] if size is not None else [replace(call, count=count) for count in (even, even + 7, 1)]
+    for call in calls:
+        plan = plan_call(planner, call) if name is not None else plan_custom(planner, call)
+        function = algorithm if callable(algorithm) and plan.algorithm == CUSTOM else algorithm_for(plan)
+        if not (proof := prove(plan, recorded(planner, plan, function, in_place), in_place)):
+            return proof
+    return _proved(calls, in_place)
+
+
+def prove(plan: Plan, teams: Sequence[Team], in_place: bool = False) -> Proof:
+    """The same for a schedule that is recorded already."""
+    try:
+        events = ordered(plan, teams)
+        cells = Cells(plan.call, events)
+        history = Provenance.of_steps(cells.call, cells.steps, in_place, MOST_CELLS)
+        check_memory(history, events)
+        check_shares(history, events, cells)
+    except Fault as fault:
+        text = f"Wrong ({fault.kind}): {_case([plan.call], in_place)}.\n{fault}"
+        return Proof(text, fault.kind, fault.rank, fault.record.number if fault.record else None)
+    return _proved([plan.call], in_place)
+
+
+def _proved(calls: Sequence[Call], in_place: bool) -> Proof:
+    return Proof(
+        f"Proved: {_case(calls, in_place)}.\n"
+        "In any order of the steps, every output gets each of its shares exactly once, and nobody waits for ever."
+    )
+
+
+def _case(calls: Sequence[Call], in_place: bool) -> str:
+    call, sizes = calls[0], listed(f"{call.size:,}" for call in calls)
+    details = f", root {call.root}" * (call.root is not None) + ", in place" * in_place
+    return f"{call.nccl_name} of {sizes} bytes on {call.ranks:,} rank{'s' * (call.ranks > 1)}{details}"
