@@ -55,6 +55,10 @@ class Loop:
 
     def block(self, owner: int) -> Chunk:
         """This loop's share of one rank's block. Only the owner has that block in its small buffer too."""
+        if self.call.collective not in ("all_gather", "reduce_scatter"):
+            raise InvalidUsage(
+                f"{self.call.nccl_name} has no blocks. Use loop.chunk(position) or loop.whole."
+            )
         if not 0 <= owner < self.call.ranks:
             last = self.call.ranks - 1
             raise InvalidUsage(

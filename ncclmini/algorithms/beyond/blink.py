@@ -1,7 +1,8 @@
 """Spanning trees packed into the NVLinks that a job happens to have, after Blink (Wang and others, 2020).
 
-A ring must enter and leave every GPU, so one GPU with a single neighbour forces it off NVLink. A tree only has to
-reach each GPU. Every channel gets a tree of its own, and with it an equal part of the buffer.
+On irregular wires, rings leave some links idle and make detours over others. A tree only has to reach each GPU.
+Every channel gets a tree of its own, and with it an equal part of the buffer. One channel cannot fill an NVLink,
+so ask for enough of them, such as `channels=12`.
 """
 
 from collections import Counter
