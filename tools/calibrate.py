@@ -33,7 +33,7 @@ RELATIVES = {
     "gh200": "dgx-h100",
     "dgx-b200": "dgx-h100",
 }
-PULL = 0.08  # a cost that is e times its relative's weighs like one point that is 8 % off
+PULL = 0.2  # a cost that is e times its relative's weighs like one point that is 20 % off
 OUTLIER = 0.2  # an error counts for less and less beyond this: some measured rows are several times too slow
 NAMES = [field.name for field in fields(Costs)]
 CEILINGS = {"nvlink_share": 1.1, "switch_share": 1.1, "nic_share": 1.0}  # data sheets allow no more
@@ -75,8 +75,8 @@ def fit(sweeps: Sequence[Sweep], relative: Vector, start: Vector, slopes: Vector
         bounds=(-np.inf, np.log([CEILINGS.get(name, np.inf) for name in NAMES])),
         loss="cauchy",
         f_scale=OUTLIER,
-        ftol=3e-3 if slopes is not None else 1e-2,
-        max_nfev=12 if slopes is None else 4,
+        ftol=3e-3,
+        max_nfev=20 if slopes is None else 4,
     )
     return (result.x, found[-1]) if slopes is None else result.x
 

@@ -10,7 +10,7 @@ BLOCKS_IN_A_COPY = 32  # a plain copy within one GPU is spread over so many
 
 @dataclass(frozen=True)
 class Costs:
-    """Times are in µs and rates in GB/s. The defaults are typical of an A100, and are where a fit starts."""
+    """Times are in µs and rates in GB/s. The defaults are round figures, and are where a fit starts."""
 
     launch_us: float = 4.0  # the host launches a kernel
     launch_per_channel_us: float = 0.1  # and describes one channel's work to it
@@ -18,10 +18,9 @@ class Costs:
     nvlink_us: float = 0.6  # a store flies to another GPU, and is seen there
     fence_us: float = 1.0  # Simple waits until its stores are visible everywhere, on top of their round trip
     slice_us: float = 1.5  # Simple's threads meet before and after a slice
-    lines_us: float = 0.7  # LL128's warps agree that their lines' flags have come
-    simple_rate: float = 20.0  # what one channel's block copies or reduces, in payload
-    ll_rate: float = 5.0
-    ll128_rate: float = 15.0
+    lines_us: float = 1.5  # LL128's warps agree that their lines' flags have come
+    copy_rate: float = 20.0  # what one channel's block copies or reduces, under Simple and LL128
+    ll_rate: float = 10.0  # and under LL, whose threads take half as much payload at a time
     nvlink_share: float = 0.98  # of NCCL's planning bandwidth, what an NVLink really carries
     switch_share: float = 0.83  # the same, when the NVSwitch adds or multicasts
     network_us: float = 3.0  # from NIC to NIC, until the proxy at the far end has noticed
@@ -34,12 +33,12 @@ class Costs:
         if not size:
             return 0.0
         if not peers:
-            return size / (1000 * self.simple_rate * BLOCKS_IN_A_COPY)
+            return size / (1000 * self.copy_rate * BLOCKS_IN_A_COPY)
         if protocol == "LL":  # each thread takes 8 bytes at a time, and the others wait for it
             size = round_up(size, 8 * threads)
         meeting, rate = {
-            "Simple": (self.slice_us, self.simple_rate),
+            "Simple": (self.slice_us, self.copy_rate),
             "LL": (0.0, self.ll_rate),
-            "LL128": (self.lines_us, self.ll128_rate),
+            "LL128": (self.lines_us, self.copy_rate),
         }[protocol]
         return meeting + size * max(1, peers / 2) / (1000 * rate * min(1, threads / FULL_SPEED_THREADS))

@@ -14,7 +14,7 @@ from ncclmini.viz.sequence import sequence_diagram
 from ncclmini.viz.streams import stream_timeline
 from ncclmini.viz.timeline import timeline
 
-ROUND = Costs(slice_us=2, lines_us=1, simple_rate=20, ll_rate=4, ll128_rate=10)
+ROUND = Costs(slice_us=2, lines_us=1, copy_rate=20, ll_rate=4)
 MEASURED = ["dgx-1", "dgx-a100", "dgx-h100", "dgx-b200", "gh200"]
 
 
@@ -27,7 +27,7 @@ MEASURED = ["dgx-1", "dgx-a100", "dgx-h100", "dgx-b200", "gh200"]
         pytest.param("Simple", 100_000, 512, 3, 2 + 7.5, id="a third peer adds half"),
         pytest.param("Simple", 100_000, 256, 2, 2 + 10, id="half the threads"),
         pytest.param("Simple", 100_000, 640, 2, 2 + 5, id="more threads gain nothing"),
-        pytest.param("LL128", 100_000, 640, 2, 1 + 10, id="LL128"),
+        pytest.param("LL128", 100_000, 640, 2, 1 + 5, id="LL128"),
         pytest.param("LL", 4, 512, 2, 4096 / 4000, id="LL takes a whole turn of its threads"),
         pytest.param("LL", 4097, 512, 2, 8192 / 4000, id="and then another"),
         pytest.param("LL", 640_000, 512, 0, 1, id="a local copy has 32 blocks and no protocol"),
