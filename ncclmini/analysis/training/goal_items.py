@@ -1,0 +1,26 @@
+"""One GPU's part of a step, as the items from which GOAL is written."""
+
+from collections.abc import Iterator, Sequence
+
+from ncclmini.analysis.training.layout import Layout
+from ncclmini.analysis.training.network import DTYPE
+from ncclmini.analysis.training.streams import Kernel
+from ncclmini.formats.goal.items import Calc, Collective, Item, Recv, Send
+
+
+def items_of(gpu: int, kernels: Sequence[Kernel], layout: Layout) -> Iterator[Item]:
+    """An item is named by its kernel's number. A receive has the number of its send."""
+    stage, stages = gpu // layout.gpus_per_stage, layout.group("pipeline", gpu)
+    for number, kernel in enumerate(kernels):
+        call, stream, after = kernel.call, kernel.stream, kernel.after
+        if call and call.peer == stage:
+            yield Recv(call.size, stages[kernel.stage], name=number, stream=f"from stage {kernel.stage}")
+        elif kernel.stage != stage:
+            continue
+        elif call is None:
+            yield Calc(1000 * kernel.time_us, name=number, stream=stream, after=after)
+        elif call.peer is not None:
+            yield Send(call.size, stages[call.peer], name=number, stream=stream, after=after)
+        else:
+            gpus = layout.group(call.group, gpu)
+            yield Collective(call.collective, call.size, gpus, DTYPE, name=number, stream=stream, after=after)

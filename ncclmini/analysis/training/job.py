@@ -1,0 +1,42 @@
+"""Everything that was asked for, once it has been checked."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from ncclmini.analysis.training.layout import Layout
+from ncclmini.analysis.training.transformer import Block, Layer, Transformer, layers_of
+
+# Each shards one thing more than the one before: nothing, the optimiser's state, the gradients, the weights.
+SHARDINGS = ("ddp", "zero1", "zero2", "fsdp")
+
+
+@dataclass(frozen=True)
+class Job:
+    model: Transformer
+    layout: Layout
+    sharding: str
+    tokens: int  # in one micro-batch
+    micro_batches: int
+    bucket: int
+    overlap: bool
+    tflops: float
+
+    def layers(self, stage: int) -> list[Layer]:
+        return layers_of(self.model, stage, self.layout.pipeline, self.layout.tensor, self.layout.expert)
+
+    def copies(self, group: str) -> int:
+        """How many GPUs such a group has."""
+        return len(self.layout.group(group, 0))
+
+
+def holders_of(block: Block) -> str:
+    """The group whose GPUs all work with this block's weights, and so must average its gradients."""
+    return "expert data" if block.kind == "experts" else "data"
+
+
+def parameters_by_group(layers: list[Layer]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for layer in layers:
+        for block in layer.blocks:
+            counts[holders_of(block)] += sum(matrix.parameters for matrix in block.matrices)
+    return counts

@@ -1,0 +1,63 @@
+"""What a call costs on the GPUs of one group, while the other groups of its kind make the same call."""
+
+import math
+from dataclasses import replace
+
+from ncclmini.analysis.prediction import predict
+from ncclmini.hardware.cluster import Cluster
+from ncclmini.hardware.node import Node
+from ncclmini.settings import Environment
+
+DTYPE = "float16"  # bfloat16 takes the same time, but NumPy alone does not have it
+
+
+class Network:
+    """Times each distinct call once."""
+
+    def __init__(self, cluster: Cluster, env: Environment | None) -> None:
+        self.cluster, self.env = cluster, env
+        self._clusters: dict[tuple[range, bool], Cluster] = {}
+        self._times: dict[tuple[str, int, range], float] = {}
+        self._times_by_shape: dict[tuple[str, int, Cluster], float] = {}
+
+    def time_us(self, collective: str, size: int, gpus: range) -> float:
+        if (collective, size, gpus) not in self._times:
+            shape = collective, size, self.cluster_of(gpus, is_pair=collective == "send_recv")
+            if shape not in self._times_by_shape:
+                self._times_by_shape[shape] = predict(*shape, dtype=DTYPE, env=self.env).time_us
+            self._times[collective, size, gpus] = self._times_by_shape[shape]
+        return self._times[collective, size, gpus]
+
+    def cluster_of(self, gpus: range, *, is_pair: bool = False) -> Cluster:
+        """The cluster that these GPUs make on their own, with their share of each node's NICs."""
+        if (gpus, is_pair) not in self._clusters:
+            self._clusters[gpus, is_pair] = self._carve(gpus, is_pair)
+        return self._clusters[gpus, is_pair]
+
+    def _carve(self, gpus: range, is_pair: bool) -> Cluster:
+        node, in_a_node = self.cluster.node, self.cluster.gpus_per_node
+        if node is None:
+            return replace(self.cluster, nodes=len(gpus))
+        home = gpus[0] // in_a_node
+        places = [gpu % in_a_node for gpu in gpus[:in_a_node] if gpu // in_a_node == home]
+        nodes, own = len(gpus) // len(places), node.keeping(places)
+        if nodes > 1:
+            # Of a pipeline's stages in one node, only the last sends to the next node.
+            groups = min(gpus.step, in_a_node) if is_pair else in_a_node // len(places)
+            own = _with_share_of_nics(own, groups)
+        return replace(self.cluster, nodes=nodes, node=own)
+
+
+def _with_share_of_nics(node: Node, groups: int) -> Node:
+    """Keep the NICs nearest to the GPUs. Where the groups cannot have whole NICs, they get slower ones."""
+    if groups == 1:
+        return node
+    share = len(node.nics) / groups
+    free, kept = list(range(len(node.nics))), []
+    for turn in range(math.ceil(share)):
+        gpu = f"gpu{turn % len(node.gpus)}"
+        wires = {nic: len(node.path(gpu, f"nic{nic}").devices) for nic in free}
+        kept.append(min(free, key=wires.__getitem__))
+        free.remove(kept[-1])
+    nics = [node.nics[nic] for nic in sorted(kept)]
+    return replace(node, nics=tuple(replace(nic, gbps=nic.gbps * share / len(nics)) for nic in nics))

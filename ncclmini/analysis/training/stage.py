@@ -1,0 +1,146 @@
+"""The forward and backward passes of one pipeline stage, as kernels on its streams."""
+
+from collections import defaultdict
+
+from ncclmini.analysis.training.buckets import fill_buckets
+from ncclmini.analysis.training.job import Job, holders_of, parameters_by_group
+from ncclmini.analysis.training.network import Network
+from ncclmini.analysis.training.streams import Call, Streams
+from ncclmini.analysis.training.transformer import VALUE_BYTES, Block, Layer
+from ncclmini.units import round_up
+
+Place = tuple[str, str, int]  # a layer's name, a block's kind and a matrix's number
+
+
+class Stage:
+    def __init__(self, number: int, job: Job, streams: Streams, network: Network) -> None:
+        self.number, self._job, self._streams, self._network = number, job, streams, network
+        self._layers = job.layers(number)
+        self._first_gpu = number * job.layout.gpus_per_stage
+        names = "tensor", "data", "expert", "expert data"
+        self._groups = {name: job.layout.group(name, self._first_gpu) for name in names}
+        self._activations = job.tokens * job.model.width * VALUE_BYTES
+        self._buckets = self._pack_gradients()
+        self._needed: list[int] = []  # the kernels that the next computation must wait for
+        self._micro_batch = 0
+
+    def forward(self, micro_batch: int, arrival: list[int]) -> None:
+        self._micro_batch = micro_batch
+        self._run_pass(self._layers, arrival, is_backward=False)
+
+    def backward(self, micro_batch: int, arrival: list[int]) -> None:
+        self._micro_batch = micro_batch
+        self._run_pass(self._layers[::-1], arrival, is_backward=True)
+
+    def send(self, peer: int) -> int:
+        """Pass activations on, or their gradients back. Each direction has a stream, so neither blocks the other."""
+        stride = self._job.layout.gpus_per_stage
+        first = min(self.number, peer) * stride
+        time_us = self._network.time_us(
+            "send_recv", self._activations, range(first, first + 2 * stride, stride)
+        )
+        stream = "send on" if peer > self.number else "send back"
+        call = Call("send_recv", self._activations, "pipeline", peer)
+        return self._add(stream, f"to stage {peer}", time_us, self._so_far(), call)
+
+    def finish(self) -> None:
+        """Under ZeRO 1 and 2 each GPU updates only its shard, so the new weights have to be gathered."""
+        if self._job.sharding in ("zero1", "zero2"):
+            for group, parameters in parameters_by_group(self._layers).items():
+                self._call("all_gather", parameters * VALUE_BYTES, group, "new weights")
+
+    def _run_pass(self, layers: list[Layer], arrival: list[int], is_backward: bool) -> None:
+        is_fsdp = self._job.sharding == "fsdp"
+        prefetches = is_fsdp and self._job.overlap
+        # The first layer's weights can be fetched while its input is still on the way.
+        coming = self._for_layer("all_gather", layers[0]) if prefetches else []
+        self._needed = [*self._needed, *arrival]
+        for layer, following in zip(layers, [*layers[1:], None], strict=True):
+            if prefetches:
+                gathered, coming = coming, self._for_layer("all_gather", following) if following else []
+                self._needed = [*self._needed, *gathered]
+            elif is_fsdp:
+                self._for_layer("all_gather", layer)
+            for block in layer.blocks[::-1] if is_backward else layer.blocks:
+                self._run_block(layer, block, is_backward)
+            if is_fsdp and is_backward:
+                self._for_layer("reduce_scatter", layer)
+
+    def _run_block(self, layer: Layer, block: Block, is_backward: bool) -> None:
+        name = layer.name if layer.name == block.kind else f"{layer.name} {block.kind}"
+        routed = self._activations * self._job.model.active_experts
+        if block.kind == "experts":
+            self._call("all_to_all", routed, "expert", name)
+        if is_backward:
+            self._find_gradients(layer, block, name)
+        else:
+            self._compute(f"forward {name}", sum(matrix.flops for matrix in block.matrices))
+        if block.kind == "experts":
+            self._call("all_to_all", routed, "expert", name)
+        # The embedding passes no gradient back, and the output's scores stay split by word.
+        if block.kind != ("embedding" if is_backward else "output"):
+            self._call("all_reduce", self._activations, "tensor", name)
+
+    def _find_gradients(self, layer: Layer, block: Block, name: str) -> None:
+        """Twice the forward pass's work: one product for the input's gradient, and one for the weights'."""
+        job = self._job
+        # A GPU that keeps whole gradients can add up its micro-batches first.
+        hands_over = job.sharding == "zero2" or self._micro_batch == job.micro_batches - 1
+        collective, flops = "all_reduce" if job.sharding == "ddp" else "reduce_scatter", 0
+        for number in reversed(range(len(block.matrices))):
+            flops += 2 * block.matrices[number].flops
+            size = self._buckets.get((layer.name, block.kind, number)) if hands_over else None
+            if size or number == 0:
+                self._compute(f"backward {name}", flops)
+                flops = 0
+            if size:
+                self._call(collective, size, holders_of(block), "gradients")
+
+    def _pack_gradients(self) -> dict[Place, int]:
+        """The bytes in each bucket, under the matrix that completes it."""
+        if self._job.sharding == "fsdp":
+            return {}
+        queues: dict[str, list[tuple[Place, int]]] = defaultdict(list)
+        for layer in self._layers:
+            for block in layer.blocks:
+                for number, matrix in enumerate(block.matrices):
+                    place = layer.name, block.kind, number
+                    queues[holders_of(block)].append((place, matrix.parameters * VALUE_BYTES))
+        buckets = {}
+        for queue in queues.values():
+            places, sizes = zip(*reversed(queue), strict=True)
+            for members in fill_buckets(sizes, self._job.bucket):
+                buckets[places[members[-1]]] = sum(sizes[member] for member in members)
+        return buckets
+
+    def _for_layer(self, collective: str, layer: Layer) -> list[int]:
+        return [
+            kernel
+            for group, parameters in parameters_by_group([layer]).items()
+            for kernel in self._call(collective, parameters * VALUE_BYTES, group, layer.name)
+        ]
+
+    def _compute(self, name: str, flops_per_token: int) -> None:
+        time_us = flops_per_token * self._job.tokens / (self._job.tflops * 1e6)
+        self._add("compute", name, time_us, self._needed, None)
+        self._needed = []
+
+    def _call(self, collective: str, size: int, group: str, name: str) -> list[int]:
+        """Enqueue a call behind the computation so far. A group of one makes none."""
+        gpus = self._groups[group]
+        if len(gpus) == 1:
+            return []
+        if collective != "all_reduce":  # every rank's block must be the same size
+            size = round_up(size, VALUE_BYTES * len(gpus))
+        stream = "data" if group == "expert data" else group
+        time_us = self._network.time_us(collective, size, gpus)
+        kernel = self._add(stream, name, time_us, self._so_far(), Call(collective, size, group))
+        if stream != "data" or not self._job.overlap:
+            self._needed = [kernel]
+        return [kernel]
+
+    def _so_far(self) -> list[int]:
+        return [*self._streams.last(self.number, "compute"), *self._needed]
+
+    def _add(self, stream: str, name: str, time_us: float, after: list[int], call: Call | None) -> int:
+        return self._streams.add(self.number, stream, name, time_us, after, call, self._micro_batch)

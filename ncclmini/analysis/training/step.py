@@ -1,0 +1,114 @@
+"""`training_step`: one step of a transformer on a cluster, and what it costs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ncclmini.analysis.training.goal_items import items_of
+from ncclmini.analysis.training.job import SHARDINGS, Job
+from ncclmini.analysis.training.layout import Layout
+from ncclmini.analysis.training.memory import memory_of
+from ncclmini.analysis.training.network import Network
+from ncclmini.analysis.training.pipeline import schedule
+from ncclmini.analysis.training.streams import end_with_free_network
+from ncclmini.analysis.training.transformer import Transformer
+from ncclmini.engine.fitted import time_label
+from ncclmini.errors import InvalidArgument, unknown_name
+from ncclmini.formats.goal import export_program
+from ncclmini.hardware.cluster import Cluster
+from ncclmini.settings import Environment
+from ncclmini.units import format_size, format_time, parse_size, quantity, whole_number
+
+MOST_LAYER_PASSES = 100_000  # layers × micro-batches. Each makes up to a dozen kernels
+
+
+class Step:
+    """`time_us` is `compute_us` + `bubble_us` + `exposed_us`. In a notebook it draws its timeline.
+
+    `compute_us` is the arithmetic of the busiest GPU, `bubble_us` is how long that GPU would wait for other
+    stages even if calls took no time, and `exposed_us` is what the calls add. `memory` is the fullest GPU's.
+    """
+
+    def __init__(self, job: Job, network: Network) -> None:
+        self._env = network.env
+        self.model, self.layout, self.sharding = job.model, job.layout, job.sharding
+        self.cluster, self.time_label = network.cluster, time_label(network.cluster)
+        self.tokens = job.tokens * job.micro_batches * job.layout.data
+        self.kernels = tuple(schedule(job, network))
+
+        stages = range(job.layout.pipeline)
+        computing, calling = [0.0 for _ in stages], [0.0 for _ in stages]
+        for kernel in self.kernels:
+            (calling if kernel.call else computing)[kernel.stage] += kernel.time_us
+        self.time_us = max(kernel.end_us for kernel in self.kernels)
+        self.compute_us, self.communication_us = max(computing), max(calling)
+        free_us = end_with_free_network(self.kernels)
+        self.bubble_us = max(0.0, round(free_us - self.compute_us, 6))
+        self.exposed_us = max(0.0, round(self.time_us - free_us, 6))
+        self.memory = max((memory_of(job, stage) for stage in stages), key=lambda memory: memory.total)
+
+    def goal(self) -> Iterator[str]:
+        """The lines of a GOAL schedule for all the GPUs, with every call taken apart into its messages."""
+        return export_program(
+            self.cluster, lambda gpu: items_of(gpu, self.kernels, self.layout), env=self._env
+        )
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        from ncclmini.viz.training_step import step_timeline
+
+        return step_timeline(self).bundle() | {"text/plain": repr(self)}
+
+    def __repr__(self) -> str:
+        return (
+            f"<training step ({self.layout}; {self.sharding}): {format_time(self.time_us)}, of which "
+            f"{format_time(self.exposed_us)} is exposed communication, {self.time_label}; "
+            f"{format_size(self.memory.total)} on the fullest GPU>"
+        )
+
+
+def training_step(
+    model: Transformer,
+    cluster: Cluster,
+    *,
+    tflops: float = 400.0,
+    batch: int = 1,
+    micro_batches: int = 1,
+    sharding: str = "ddp",
+    bucket: int | str = "25 MiB",
+    overlap: bool = True,
+    tensor: int = 1,
+    pipeline: int = 1,
+    expert: int = 1,
+    env: Environment | None = None,
+) -> Step:
+    """One step, in which each data-parallel rank works through `micro_batches` of `batch` sequences.
+
+    `tflops` is the speed that a GPU sustains, whatever the cluster. `tensor`, `pipeline` and `expert` are degrees
+    of parallelism, and data parallelism takes the GPUs that are left, by the `sharding` "ddp", "zero1", "zero2"
+    or "fsdp". With `overlap=False`, computation waits for each data-parallel call.
+    """
+    if not isinstance(model, Transformer):
+        raise InvalidArgument(f"model must be a Transformer, not {model!r}.")
+    if not isinstance(cluster, Cluster):
+        raise InvalidArgument(
+            f'cluster must be a Cluster, such as Cluster.preset("dgx-h100"), not {cluster!r}.'
+        )
+    if not isinstance(sharding, str) or sharding.lower() not in SHARDINGS:
+        raise InvalidArgument(unknown_name("sharding", sharding, SHARDINGS))
+    if not isinstance(overlap, bool):
+        raise InvalidArgument(f"overlap must be True or False, not {overlap!r}.")
+    job = Job(
+        model,
+        Layout.fit(model, cluster, tensor, pipeline, expert),
+        sharding.lower(),
+        whole_number("batch", batch, minimum=1) * model.sequence,
+        whole_number("micro_batches", micro_batches, minimum=1),
+        parse_size(bucket),
+        overlap,
+        quantity("tflops", tflops, may_be_zero=False),
+    )
+    if model.layers * job.micro_batches > MOST_LAYER_PASSES:
+        raise InvalidArgument(
+            f"{model.layers:,} layers × {job.micro_batches:,} micro-batches make too many kernels to list. "
+            f"Keep the product to {MOST_LAYER_PASSES:,}, with fewer and larger micro-batches."
+        )
+    return Step(job, Network(cluster, env))

@@ -1,0 +1,62 @@
+"""Kernels on streams. Each starts when the one before it on its stream, and all that it waits for, have ended."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+
+class Call(NamedTuple):
+    """`size` is in bytes, as `predict` takes it. `peer` is the stage that a "send_recv" goes to."""
+
+    collective: str
+    size: int
+    group: str
+    peer: int | None = None
+
+
+class Kernel(NamedTuple):
+    """What every GPU of a pipeline `stage` does at one time. `after` holds the numbers of earlier kernels."""
+
+    stage: int
+    stream: str
+    name: str
+    micro_batch: int
+    start_us: float
+    end_us: float
+    after: tuple[int, ...]
+    call: Call | None
+
+    @property
+    def time_us(self) -> float:
+        return self.end_us - self.start_us
+
+
+class Streams:
+    def __init__(self) -> None:
+        self.kernels: list[Kernel] = []
+        self._last: dict[tuple[int, str], int] = {}
+
+    def add(
+        self, stage: int, stream: str, name: str, time_us: float, after: Iterable[int] = (),
+        call: Call | None = None, micro_batch: int = 0,
+    ) -> int:  # fmt: skip
+        """Enqueue a kernel, and return its number."""
+        waits = tuple(sorted({*after, *self.last(stage, stream)}))
+        start_us = max([self.kernels[number].end_us for number in waits], default=0.0)
+        self._last[stage, stream] = len(self.kernels)
+        self.kernels.append(
+            Kernel(stage, stream, name, micro_batch, start_us, start_us + time_us, waits, call)
+        )
+        return len(self.kernels) - 1
+
+    def last(self, stage: int, stream: str) -> list[int]:
+        """What to wait for in order to wait for a stream: nothing, if it is empty."""
+        return [self._last[stage, stream]] if (stage, stream) in self._last else []
+
+
+def end_with_free_network(kernels: Sequence[Kernel]) -> float:
+    """When the last kernel would end if calls took no time."""
+    ends: list[float] = []
+    for kernel in kernels:
+        start_us = max([ends[number] for number in kernel.after], default=0.0)
+        ends.append(start_us if kernel.call else start_us + kernel.time_us)
+    return max(ends)

@@ -1,0 +1,147 @@
+"""A training step: each stage's streams against time, with where the time goes and what a GPU holds."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from ncclmini.analysis.training.step import Step
+from ncclmini.analysis.training.streams import Kernel
+from ncclmini.errors import InvalidArgument
+from ncclmini.units import format_count, format_size, format_time, quantity
+from ncclmini.viz.axis import Axis
+from ncclmini.viz.palette import ALERT, CARD, FAINT, MUTED, RULE, tint
+from ncclmini.viz.svg import Canvas, Picture, text_width
+
+_LEFT, _RIGHT, _TOP, _ROW, _BAR, _GAP = 140, 730, 64, 23, 20, 8
+_MOST_STAGES = 4
+_STREAMS = ("compute", "tensor", "expert", "data", "send on", "send back")
+# Paul Tol's colours. None is a rank's, because a row stands for many ranks.
+_KINDS = {
+    "forward": ("forward", "#bbccee"),
+    "backward": ("backward", "#6699cc"),
+    "all_reduce": ("AllReduce", "#882255"),
+    "all_gather": ("AllGather", "#44aa99"),
+    "reduce_scatter": ("ReduceScatter", "#999933"),
+    "all_to_all": ("AlltoAll", "#ee8866"),
+    "send_recv": ("Send", "#555555"),
+}
+
+
+@dataclass
+class _Bar:
+    start_us: float
+    end_us: float
+    kind: str
+    micro_batch: int
+
+
+def step_timeline(step: Step, title: str = "", until_us: float | None = None) -> Picture:
+    """A row for each stream of one GPU in each stage. `until_us` fixes the end of the time axis."""
+    if not isinstance(step, Step):
+        raise InvalidArgument(f"Pass what training_step returns, not {step!r}.")
+    span_us = step.time_us if until_us is None else quantity("until_us", until_us, may_be_zero=False)
+    stages = step.layout.pipeline
+    shown = sorted({*range(min(stages, _MOST_STAGES - 1)), stages - 1})
+    rows: dict[int, dict[str, list[Kernel]]] = {stage: defaultdict(list) for stage in shown}
+    for kernel in step.kernels:
+        if kernel.stage in rows:
+            rows[kernel.stage][kernel.stream].append(kernel)
+    bottom = _TOP + sum(_ROW * len(streams) + _GAP for streams in rows.values()) - _GAP
+
+    canvas = Canvas(760, bottom + 112)
+    sharding = f" ({step.sharding.upper().replace('ZERO', 'ZeRO ')})" * (step.layout.data > 1)
+    title = title or f"{format_count(step.cluster.ranks, 'GPU')}: {step.layout}{sharding}"
+    canvas.text(16, 20, title, size=15, bold=True)
+    canvas.text(_RIGHT + 14, 20, f"one step: {format_time(step.time_us)}", anchor="end", bold=True)
+    _draw_legend(canvas, {_kind(kernel) for kernel in step.kernels})
+    top = _TOP
+    for stage, streams in rows.items():
+        canvas.text(16, top + _BAR / 2, f"Stage {stage}" if stages > 1 else "A GPU", bold=True, size=12)
+        for stream in sorted(streams, key=_STREAMS.index):
+            canvas.text(_LEFT - 8, top + _BAR / 2, stream, size=12, fill=MUTED, anchor="end")
+            _draw_row(canvas, streams[stream], top, span_us, step.time_us, numbered=stages > 1)
+            top += _ROW
+        top += _GAP
+    _draw_axis(canvas, bottom, span_us, step.time_label)
+    if len(shown) < stages:
+        canvas.text(16, bottom + 38, f"{len(shown)} of {stages} stages", size=12, fill=MUTED)
+
+    lines = _accounts(step)
+    canvas.line(16, bottom + 54, _RIGHT + 14, bottom + 54, stroke=RULE)
+    for number, (heading, line) in enumerate(lines.items()):
+        canvas.text(16, bottom + 72 + 21 * number, heading, size=12, bold=True)
+        canvas.text(_LEFT, bottom + 72 + 21 * number, line, size=12)
+    summary = " ".join(f"{heading}: {line}." for heading, line in lines.items())
+    return canvas.picture(
+        f"{title}. One step takes {format_time(step.time_us)}, {step.time_label}. {summary}"
+    )
+
+
+def _accounts(step: Step) -> dict[str, str]:
+    bubble = f" + bubble {format_time(step.bubble_us)}" * (step.layout.pipeline > 1)
+    time = (
+        f"compute {format_time(step.compute_us)}{bubble} + exposed communication {format_time(step.exposed_us)}"
+        f" (calls run for {format_time(step.communication_us)})"
+    )
+    parts = [f"{name} {size / step.memory.total:.0%}" for name, size in step.memory._asdict().items() if size]
+    return {"Time": time, "Memory per GPU": f"{format_size(step.memory.total)}: {', '.join(parts)}"}
+
+
+def _kind(kernel: Kernel) -> str:
+    return kernel.call.collective if kernel.call else kernel.name.split()[0]
+
+
+def _bars(kernels: list[Kernel], pixel_us: float) -> list[_Bar]:
+    """A pass is one bar while nothing interrupts it. Slivers are joined, so that the picture stays small."""
+    bars: list[_Bar] = []
+    for kernel in kernels:
+        bar = _Bar(kernel.start_us, kernel.end_us, _kind(kernel), kernel.micro_batch)
+        if bars and bar.start_us - bars[-1].end_us < pixel_us / 4:
+            last = bars[-1]
+            same_pass = not kernel.call and (last.kind, last.micro_batch) == (bar.kind, bar.micro_batch)
+            if same_pass or bar.end_us - last.start_us < pixel_us:
+                last.end_us = bar.end_us
+                continue
+        if bars and bar.end_us - bars[-1].start_us < pixel_us:
+            bars[-1].end_us += kernel.time_us  # the row keeps its share of colour
+        elif kernel.time_us:
+            bars.append(bar)
+    return bars
+
+
+def _draw_row(
+    canvas: Canvas, kernels: list[Kernel], top: float, span_us: float, end_us: float, numbered: bool
+) -> None:
+    pixel_us = span_us / (_RIGHT - _LEFT)
+    canvas.rect(_LEFT, top, _RIGHT - _LEFT, _BAR, fill=FAINT, radius=0)
+    if kernels[0].stream == "compute":
+        canvas.rect(_LEFT, top, min(end_us, span_us) / pixel_us, _BAR, fill=tint(ALERT, 0.3), radius=0)
+    for bar in _bars(kernels, pixel_us):
+        if bar.start_us >= span_us:
+            break
+        width = (min(bar.end_us, span_us) - bar.start_us) / pixel_us
+        name, colour = _KINDS[bar.kind]
+        label = str(bar.micro_batch) if numbered and bar.kind in ("forward", "backward") else name
+        canvas.rect(
+            _LEFT + bar.start_us / pixel_us, top, max(width, 0.5), _BAR, fill=colour, radius=0,
+            stroke=CARD if width > 3 else "none", thickness=0.6,
+            label=label if text_width(label, 12) + 4 < width else "", size=12,
+        )  # fmt: skip
+
+
+def _draw_legend(canvas: Canvas, kinds: set[str]) -> None:
+    keys = [key for kind, key in _KINDS.items() if kind in kinds]
+    left = 16.0
+    for name, colour in [*keys[:2], ("waiting", tint(ALERT, 0.3)), *keys[2:]]:
+        canvas.rect(left, 37, 14, 12, fill=colour, radius=2)
+        canvas.text(left + 19, 43, name, size=12, fill=MUTED)
+        left += 32 + text_width(name, 12)
+
+
+def _draw_axis(canvas: Canvas, bottom: float, span_us: float, time_label: str) -> None:
+    axis = Axis(f"Time, {time_label}", "µs")
+    canvas.line(_LEFT, bottom + 2, _RIGHT, bottom + 2, stroke=RULE)
+    for tick in axis.tick_values(0, span_us):
+        x = _LEFT + tick / span_us * (_RIGHT - _LEFT)
+        canvas.line(x, bottom + 2, x, bottom + 7, stroke=RULE)
+        canvas.text(x, bottom + 17, axis.format(tick), size=12, fill=MUTED, anchor="middle")
+    canvas.text((_LEFT + _RIGHT) / 2, bottom + 38, axis.title, anchor="middle")
