@@ -1,10 +1,11 @@
 """The findings of section V-F of *Demystifying NCCL*, tried on `gh200` with four GPUs in each node.
 
 A test named `test_unlike_the_paper_...` pins a disagreement that chapter 12 reports. If one fails, the simulator may
-have come to agree: change the chapter with the test.
+have come to agree: change the chapter with the test. One named `test_by_assumption_...` holds what we built in.
 """
 
 from functools import cache
+from itertools import product
 
 import pytest
 
@@ -49,7 +50,7 @@ def test_between_nodes_ll_falls_far_behind_at_gigabytes(algo, size):
 @large_sizes
 def test_unlike_the_paper_ll128_does_not_collapse_between_nodes(algo, size):
     t = times(16, algo, size)
-    assert t["Simple"] < t["LL128"] < 2 * t["Simple"] < t["LL"] / 2
+    assert 1.04 < t["LL128"] / t["Simple"] < 1.12
 
 
 @each_algorithm
@@ -60,29 +61,19 @@ def test_inside_a_node_ll_is_best_at_the_small_end_and_simple_at_the_large(algo)
 
 
 @each_algorithm
-def test_inside_a_node_ll128_is_never_the_worst_at_either_end(algo):
-    for size in SMALL + LARGE:
-        t = times(1, algo, size)
-        assert t["LL128"] < max(t["LL"], t["Simple"])
+@small_sizes
+def test_unlike_the_paper_ll128_is_slowest_for_small_calls_inside_a_node(algo, size):
+    t = times(1, algo, size)
+    assert t["LL128"] > 4 * t["LL"]
+    assert t["LL128"] > t["Simple"]
 
 
 @each_algorithm
-@small_sizes
-def test_unlike_the_paper_ll128_is_well_behind_ll_for_small_calls_inside_a_node(algo, size):
+@large_sizes
+def test_by_assumption_ll128_is_a_little_behind_simple_for_large_calls_inside_a_node(algo, size):
+    """No confirmation of the paper's 5 %: that finding is why the two protocols share `copy_rate`."""
     t = times(1, algo, size)
-    assert t["LL128"] > 1.5 * t["LL"]
-
-
-@large_sizes
-def test_inside_a_node_a_large_tree_under_ll128_is_about_5_per_cent_behind_simple(size):
-    t = times(1, "Tree", size)
-    assert 1.02 < t["LL128"] / t["Simple"] < 1.09
-
-
-@large_sizes
-def test_unlike_the_paper_a_large_ring_under_ll128_is_over_10_per_cent_behind_inside_a_node(size):
-    t = times(1, "Ring", size)
-    assert 1.1 < t["LL128"] / t["Simple"] < 2
+    assert 1.05 < t["LL128"] / t["Simple"] < 1.2
 
 
 @small_sizes
@@ -104,18 +95,27 @@ def test_ring_is_better_for_large_calls(nodes, size):
 
 @each_setting
 @pytest.mark.parametrize("collective", BY_BLOCKS + ROOTED)
-def test_the_other_collectives_also_go_from_flags_to_simple(collective, nodes):
-    small, large = (times(nodes, "Ring", size, collective) for size in (SMALL[0], LARGE[-1]))
-    assert small["LL128"] < small["Simple"]
-    if nodes == 1 or collective in BY_BLOCKS:
-        assert small["LL"] < small["Simple"]
-    assert large["Simple"] < large["LL128"] < large["LL"]
+def test_the_other_collectives_are_also_best_under_simple_when_large(collective, nodes):
+    t = times(nodes, "Ring", LARGE[-1], collective)
+    assert t["Simple"] < t["LL128"] < t["LL"]
+
+
+@pytest.mark.parametrize(("collective", "nodes"), [*product(BY_BLOCKS, (1, 16)), *product(ROOTED, (1,))])
+def test_the_other_collectives_are_mostly_best_under_ll_when_small(collective, nodes):
+    t = times(nodes, "Ring", SMALL[0], collective)
+    assert t["LL"] == min(t.values())
+
+
+@pytest.mark.parametrize("collective", BY_BLOCKS + ROOTED)
+def test_unlike_the_paper_ll128_is_slowest_for_the_other_small_collectives_inside_a_node(collective):
+    t = times(1, "Ring", SMALL[0], collective)
+    assert t["LL128"] == max(t.values())
 
 
 @pytest.mark.parametrize("collective", ROOTED)
-def test_unlike_the_paper_ll_is_slowest_for_a_small_chain_between_nodes(collective):
+def test_unlike_the_paper_a_small_chain_between_nodes_is_best_under_simple_and_worst_under_ll(collective):
     t = times(16, "Ring", SMALL[0], collective)
-    assert t["LL"] == max(t.values())
+    assert t["Simple"] < t["LL128"] < t["LL"]
 
 
 def worst_slowdown(nodes, algo=None, proto=None):
@@ -135,5 +135,6 @@ def test_leaving_the_choice_to_nccl_is_safer_than_one_choice_for_both_settings()
             assert max(worst_slowdown(nodes, algo, proto) for nodes in (1, 16)) > 2
 
 
-def test_on_16_nodes_alone_one_fixed_choice_has_a_milder_worst_case_than_nccls():
-    assert worst_slowdown(16, "Tree", "LL128") < worst_slowdown(16)
+def test_tree_ll128_is_about_as_safe_as_nccls_choice_on_16_nodes_but_not_on_one():
+    assert worst_slowdown(16, "Tree", "LL128") == pytest.approx(worst_slowdown(16), rel=0.15)
+    assert worst_slowdown(1, "Tree", "LL128") > 4

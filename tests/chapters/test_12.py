@@ -1,6 +1,5 @@
 """Chapter 12: NCCL's estimate is often far off, yet its choice is good. The paper's findings have their own file."""
 
-import json
 import re
 from dataclasses import fields, replace
 
@@ -12,7 +11,7 @@ from ncclmini.analysis.formulas import algbw, busbw
 from ncclmini.analysis.measurements import sweep, sweep_names
 from ncclmini.analysis.prediction import timing_with
 from ncclmini.course.exercises.ch12_tuner import EXERCISES
-from ncclmini.datafiles import data_path
+from ncclmini.course.props.scorecards import error_table, measured_calls, real_picks_table, slowdown_table
 from ncclmini.engine.fitted import costs_of
 from ncclmini.errors import InvalidArgument
 from ncclmini.planning.call import Call
@@ -37,33 +36,27 @@ def enabled(plan):
 
 @pytest.fixture(scope="module")
 def calls():
-    """For each measured call that NCCL models: its machine and size, and each predicted time over the measured one."""
-    left_out = json.loads(data_path("presets", "fitted", "errors.json").read_bytes())
-    rows = [
-        (s.cluster.name, n, nm.plan(s.collective, n, s.cluster, **s.options).estimate_us / time, ours / time)
-        for name in sweep_names()
-        if (s := sweep(name)).collective not in ("all_to_all", "send_recv")
-        for n, time, ours in zip(s.sizes.tolist(), s.times_us, left_out[name], strict=True)
-    ]
-    return np.rec.fromrecords(rows, names="machine,bytes,nccl,ours")
+    return measured_calls()
 
 
 def test_nccls_estimate_is_often_far_off_and_mostly_too_hopeful(calls):
-    errors = abs(calls.nccl - 1)
-    assert 0.15 < np.median(errors) < 0.25
-    assert np.percentile(errors, 90) > 0.5
-    assert np.mean(calls.nccl < 1) > 0.7
-    assert 5 * np.median(errors[calls.bytes >= GiB]) < np.median(errors[calls.bytes <= MiB])
+    errors = calls.errors(calls.estimated)
+    assert errors == pytest.approx(np.exp(abs(np.log(calls.estimated / calls.measured))))
+    assert 1.2 < np.median(errors) < 1.4
+    assert np.percentile(errors, 90) > 2
+    assert np.mean(calls.estimated < calls.measured) > 0.7
+    assert 5 * np.median(errors[calls.sizes >= GiB] - 1) < np.median(errors[calls.sizes <= MiB] - 1)
 
 
-def test_our_median_error_is_under_half_of_nccls_and_worst_on_the_papers_machine(calls):
-    errors = abs(calls.ours - 1)
-    assert 2 * np.median(errors) < np.median(abs(calls.nccl - 1))
-    by_machine = {name: np.percentile(errors[calls.machine == name], 90) for name in set(calls.machine)}
-    assert len(by_machine) == 5
-    assert max(by_machine, key=by_machine.get) == "gh200"
-    assert by_machine["gh200"] >= np.percentile(abs(calls.nccl - 1)[calls.machine == "gh200"], 90)
-    assert len(fields(Costs)) == 16
+def test_we_come_closer_than_nccl_and_are_worst_on_the_papers_machine(calls):
+    rows = {name: list(map(float, figures)) for name, _, *figures in error_table(calls).rows}
+    median, tail, nccl_median, nccl_tail = rows.pop("all")
+    assert median < nccl_median
+    assert tail < nccl_tail
+    assert len(rows) == 5
+    for column in (0, 1):
+        assert rows["gh200"][column] == max(row[column] for row in rows.values())
+    assert len(fields(Costs)) == 15
     assert max(sweep(name).ranks for name in sweep_names()) == 80
     assert all(sweep(name).options.get("proto") != "LL128" for name in sweep_names())
 
@@ -80,6 +73,7 @@ def test_on_real_h100s_wrong_estimates_give_the_right_choice():
         2 * sweep("h100x2-nvls-large-all_reduce").times_us[-1], rel=0.05
     )
     assert estimates[6]["NVLS"] == pytest.approx(estimates[6]["Ring"], rel=0.001)
+    assert [row[:2] for row in real_picks_table().rows if row[-1]] == [["2", "Ring"], ["6", "NVLS"]]
 
 
 @pytest.mark.parametrize("nodes", [1, 16])
@@ -88,7 +82,25 @@ def test_the_tuner_typically_loses_next_to_nothing(nodes):
         times = [nm.predict("all_reduce", size, alps(nodes), algo=a, proto=p).time_us for a, p in SIX]
         return nm.predict("all_reduce", size, alps(nodes)).time_us / min(times)
 
-    assert np.median([slowdown(size) for size in SIZES]) < 1.02
+    def forced(collective, nodes, algo, proto, size):
+        return nm.predict(collective, size, alps(nodes), algo=algo, proto=proto)
+
+    slowdowns = [slowdown(size) for size in SIZES]
+    assert np.median(slowdowns) < 1.02
+    worst_size = SIZES[np.argmax(slowdowns)]
+    assert MiB <= worst_size <= 256 * MiB
+    _, worst = slowdown_table(forced, [nodes], SIZES).rows
+    assert (worst[2], worst[-1]) == (f"{max(slowdowns):.2f}", f"Ring/LL128 at {worst_size // MiB} MiB")
+
+
+def test_ll_loses_two_to_three_times_on_one_node_and_far_more_on_16():
+    def loss(nodes):
+        ll, simple = (
+            nm.predict("all_reduce", 4 * GiB, alps(nodes), algo="Ring", proto=p) for p in ("LL", "Simple")
+        )
+        return ll.time_us / simple.time_us
+
+    assert 2 < loss(1) < 3 < 10 < loss(16)
 
 
 def test_reading_flags_is_what_holds_ll_back_between_nodes():
@@ -116,6 +128,27 @@ def test_the_winner_at_4_mib_is_best_at_neither_number_and_only_two_lines_are_st
     assert table["Ring", "LL128"].bandwidth == pytest.approx(0.92 * table["Ring", "Simple"].bandwidth)
 
 
+def test_the_worked_rows_and_the_margin_are_those_of_the_opening_table():
+    table = enabled(nm.plan("all_reduce", 4 * MiB, alps(16)))
+    assert table["Ring", "Simple"].bandwidth == pytest.approx(4 * 24 / (126 / 64))
+    assert table["Tree", "Simple"].bandwidth == pytest.approx(0.78 * 48, rel=0.005)
+    assert table["Ring", "LL"].latency_us == pytest.approx(6.6 + 2 * (48 * 1 + 15 * 2.7)) == 183.6
+    assert table["Tree", "LL"].latency_us == pytest.approx(6.8 + 2 * (3 * 0.6 + 4 * 5)) == 50.4
+    first, second, *_ = sorted(candidate.estimate_us for candidate in table.values())
+    assert round((second / first) ** 0.5, 2) == 1.13
+
+
+@pytest.mark.parametrize(("nodes", "algo", "buffers"), [(2, "Tree", 1), (2, "Ring", 1.75), (4, "Tree", 2)])
+def test_what_the_busiest_node_sends_through_its_nics(nodes, algo, buffers):
+    inputs = np.ones((4 * nodes, MiB // 4), np.float32)
+    transfers = nm.run("all_reduce", inputs, alps(nodes), algo=algo, proto="Simple").trace.transfers
+    sent = [
+        sum(t.payload_size for t in transfers if t.sender // 4 == node != t.receiver // 4)
+        for node in range(nodes)
+    ]
+    assert max(sent) == buffers * MiB
+
+
 @pytest.mark.parametrize("nodes", [1, 2, 7, 16])
 def test_exercise_2_describes_nccls_own_latencies(nodes):
     table = enabled(nm.plan("all_reduce", KiB, alps(nodes)))
@@ -130,11 +163,15 @@ def test_ring_takes_over_later_on_more_nodes_and_not_on_two():
         return next(n for n in sizes if nm.plan("all_reduce", n, alps(nodes)).algorithm == "Ring")
 
     assert ring_from(4) < ring_from(16) < ring_from(64) < ring_from(256)
-    assert nm.plan("all_reduce", 16 * GiB, alps(2)).algorithm == "Tree"
+    assert [nm.plan("all_reduce", n, alps(2)).algorithm for n in (KiB, MiB, 16 * GiB)] == [
+        "Tree",
+        "Ring",
+        "Tree",
+    ]
     assert [nm.plan("all_reduce", 64 * MiB, alps(nodes)).protocol for nodes in (1, 16)] == ["Simple", "LL128"]
 
 
-def test_exercise_3_quotes_a_real_sweep():
+def test_exercise_4_quotes_a_real_sweep():
     real = sweep("a100x8-2n-hdr-azure-all_reduce")
     times = dict(zip(real.sizes.tolist(), real.times_us, strict=True))
     source = next(path for path in CHAPTERS if path.name == "12_tuner.py").read_text(encoding="utf-8")
@@ -147,7 +184,7 @@ def test_exercise_3_quotes_a_real_sweep():
     rate = algbw(8 * GiB, times[8 * GiB])
     reading = {"ranks": real.ranks, "latency_us": times[KiB], "bandwidth": rate}
     reading["line_at_4_mib_us"] = times[KiB] + 4 * MiB / (1000 * rate)
-    assert f"took {times[4 * MiB]:.0f} µs" in EXERCISES[2].judge(reading)
+    assert f"took {times[4 * MiB]:.0f} µs" in EXERCISES[3].judge(reading)
 
 
 def test_slingshot_has_a_spike_that_the_simulator_lacks():
@@ -170,6 +207,11 @@ def test_on_100_000_gpus_all_reduce_hardly_changes_and_all_gather_pays_for_every
     )
     gathers = {n: nm.predict("all_gather", n, many) for n in (16 * KiB, 4 * MiB, GiB)}
     assert all(gathers[n].plan.algorithm == "Ring" and gathers[n].time_us > 1e5 for n in (4 * MiB, GiB))
-    assert "AllGather of 1 GiB on 100,000 GPUs" in forecast(gathers, GiB).text()
+    assert "AllGather of 1 GiB on 100,000 GPUs" in forecast(gathers, GiB, 1.3).text()
     with pytest.raises(InvalidArgument, match="Choose a larger size"):
-        forecast(gathers, 16 * KiB)
+        forecast(gathers, 16 * KiB, 1.3)
+
+
+def test_the_forecast_gives_a_range_of_the_error_either_way():
+    timing = replace(nm.predict("all_reduce", GiB, alps(1)), time_us=6000)
+    assert "3 ms to 12 ms" in forecast({GiB: timing}, GiB, 2).text()

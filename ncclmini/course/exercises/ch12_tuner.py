@@ -18,6 +18,8 @@ CostTable = dict[str, tuple[float, float]]  # a latency in µs and a bandwidth i
 _TWO: CostTable = {"LL": (10, 50), "Simple": (50, 100)}
 _THREE: CostTable = {"LL": (15, 40), "LL128": (40.6, 120), "Simple": (56, 130)}
 _ONE_DISABLED = _THREE | {"LL128": (40.6, 0)}
+# All three lines meet at one size. The numbers are such that the usual ways to compute it round alike.
+_MEETING: CostTable = {"LL": (10, 32), "LL128": (26, 64), "Simple": (34, 128)}
 # NCCL's own AllReduce entries for four nodes of eight A100s.
 _SIX: CostTable = {
     "Tree/LL": (35.2, 9.5),
@@ -30,6 +32,7 @@ _SIX: CostTable = {
 _CALLS = [
     (table, size) for table in (_TWO, _THREE, _ONE_DISABLED, _SIX) for size in (KiB, 2 * MiB, 16 * MiB, GiB)
 ]
+_DIGITS = "In the check's first cases, thousands count base, hundreds count between, and units count inside."
 # From the rows that the chapter prints of the sweep a100x8-2n-hdr-azure-all_reduce.
 _LATENCY_US, _ALGBW, _BUSBW = 40.92, 100.9, 189.2
 
@@ -91,8 +94,17 @@ EXERCISES = [
         "Be the tuner",
         same_as(
             _choice,
-            [*_CALLS, ({"Tree": (10, 50), "Ring": (10, 50)}, MiB), ({"Tree": (10, 0)}, MiB)],
+            [
+                *_CALLS,
+                (_TWO, 3_950_000),
+                (_TWO, 4_050_000),
+                ({"Tree": (10, 50), "Ring": (10, 50)}, MiB),
+                ({"Tree": (10, 0)}, MiB),
+            ],
             slips={
+                partial(
+                    _choice, bytes_per_us=GiB / 1e6
+                ): "A GB is 10⁹ bytes, not 2³⁰: 1 GB/s is 1,000 bytes per µs.",
                 _choice_if_zero_is_free: "A bandwidth of 0 means disabled, not free.",
                 partial(_choice, bytes_per_us=1): "Check the units: 1 GB/s is 1,000 bytes per µs.",
                 partial(_choice, bytes_per_us=1e9): "The latency is in µs, so size / bandwidth must be too.",
@@ -100,7 +112,7 @@ EXERCISES = [
                     dict(reversed(table.items())), size
                 ): "A tie goes to the earlier entry.",
             },
-            tried="small and large calls, disabled entries and a tie",
+            tried="small and large calls, both sides of a crossover, disabled entries and a tie",
         ),
         hints=[
             "First make a dict of estimates, leaving out the disabled entries. 1 GB/s is 1,000 bytes per µs.",
@@ -118,7 +130,8 @@ EXERCISES = [
                 for costs in ((1000, 1, 100), (14, 1.25, 8.5))
                 for nodes, per_node in ((1, 2), (1, 8), (2, 4), (4, 8), (7, 3), (64, 1))
                 for algorithm in ("Ring", "Tree")
-            ],
+            ]
+            + [("Ring", 16, 4, 6.6, 1, 2.7), ("Tree", 16, 4, 6.8, 0.6, 5)],
             slips={
                 partial(
                     _latency, levels=math.log2
@@ -127,15 +140,58 @@ EXERCISES = [
                 partial(
                     _latency, crossings=lambda n: 2 * n
                 ): "On each lap NCCL counts nodes - 1 network hops.",
+                lambda *case: _latency(*case) + 2 * case[4]: (
+                    "That is one inside hop too many each way: n GPUs in a row have n - 1 hops between them. "
+                    + _DIGITS
+                ),
                 _latency_one_way: "That is half the hops. An AllReduce reduces first, and then hands the sum back.",
             },
-            tried="Ring and Tree, on 1 to 64 nodes",
+            tried="Ring and Tree, on 1 to 64 nodes, with the table's 183.6 and 50.4 µs",
         ),
         hints=[
             "A lap has nodes * per_node - 1 hops in all. Those that do not cross the network are inside.",
             "The chain has per_node - 1 hops, and int(np.log2(nodes)) rounds down. Only base is not doubled.",
+            _DIGITS,
         ],
         forbidden=[CostModel],
+    ),
+    Exercise(
+        "winning_ranges",
+        "All the crossovers",
+        same_as(
+            _ranges,
+            [
+                ({"Simple": (50, 100)},),
+                (_TWO,),
+                (_THREE,),
+                (_ONE_DISABLED,),
+                ({"Simple": (50, 100), "LL128": (45, 55), "LL": (10, 50)},),
+                ({"Tree": (30, 50), "Ring": (20, 50), "NVLS": (5, 0)},),
+                ({"Tree": (10, 40), "Ring": (10, 90), "NVLS": (25, 270)},),
+                (_MEETING,),
+                (dict(reversed(_MEETING.items())),),
+                (_SIX,),
+            ],
+            slips={
+                _ranges_of_neighbours: (
+                    "Not every candidate gets a turn: another may overtake the leader first, "
+                    "or at the same size with more bandwidth."
+                ),
+                lambda table: {name: size / 1000 for name, size in _ranges(table).items()}: (
+                    "Check the units: 1 GB/s is 1,000 bytes per µs."
+                ),
+            },
+            tolerance=1e-6,
+            tried="with candidates that never win, parallel lines, equal latencies and three lines that meet",
+        ),
+        hints=[
+            "Sketch the lines on ordinary axes. Who leads just above size 0? Which lines can ever overtake it?",
+            "Only a candidate with more bandwidth can overtake. It does so "
+            "where the extra latency equals the time it saves on bytes.",
+            "Work out that size for every such candidate. The smallest names the next leader; "
+            "of equal sizes, take the one with the most bandwidth. "
+            "Repeat until nobody has more bandwidth.",
+        ],
     ),
     Exercise(
         "read_the_benchmark",
@@ -164,8 +220,8 @@ EXERCISES = [
                 ),
             },
             why=(
-                "The real machine took 148 µs at 4 MiB. Your line joins the latency of a quick starter to the "
-                "bandwidth of a slow one, and no single candidate has both."
+                "The real machine took 148 µs at 4 MiB. Your line joins LL's latency to Simple's bandwidth, "
+                "and no single candidate has both."
             ),
         ),
         hints=[
@@ -191,38 +247,6 @@ EXERCISES = [
         hints=[
             "Take two estimates, 10 and 40 µs. With e = 3, how slow may the first really be, and how fast the second?",
             "The choice is safe until lowest * e reaches second_lowest / e.",
-        ],
-    ),
-    Exercise(
-        "winning_ranges",
-        "All the crossovers",
-        same_as(
-            _ranges,
-            [
-                ({"Simple": (50, 100)},),
-                (_TWO,),
-                (_THREE,),
-                (_ONE_DISABLED,),
-                ({"Simple": (50, 100), "LL128": (45, 55), "LL": (10, 50)},),
-                ({"Tree": (30, 50), "Ring": (20, 50), "NVLS": (5, 0)},),
-                ({"Tree": (10, 40), "Ring": (10, 90), "NVLS": (25, 270)},),
-                (_SIX,),
-            ],
-            slips={
-                _ranges_of_neighbours: "Not every candidate gets a turn: a later one may overtake the leader first.",
-                lambda table: {name: size / 1000 for name, size in _ranges(table).items()}: (
-                    "Check the units: 1 GB/s is 1,000 bytes per µs."
-                ),
-            },
-            tolerance=1e-6,
-            tried="with candidates that never win, parallel lines and equal latencies",
-        ),
-        hints=[
-            "Sketch the lines on ordinary axes. Who leads just above size 0? Which lines can ever overtake it?",
-            "Only a candidate with more bandwidth can overtake. It does so "
-            "where the extra latency equals the time it saves on bytes.",
-            "Work out that size for every such candidate. The smallest names the next leader. "
-            "Repeat until nobody has more bandwidth.",
         ],
     ),
 ]

@@ -12,7 +12,7 @@ from ncclmini.errors import InvalidArgument
 from ncclmini.units import format_size, format_time
 from ncclmini.viz.axis import Axis
 from ncclmini.viz.chart import Curve, Guide, Mark, line_chart
-from ncclmini.viz.palette import MUTED, PROTOCOL_COLOURS, rank_colour
+from ncclmini.viz.palette import MUTED, PROTOCOL_COLOURS, rank_colour, tint
 from ncclmini.viz.svg import Picture
 
 _SIZE = Axis("Size N", "bytes", log=True)
@@ -62,8 +62,8 @@ def estimate_scatter(sizes: NDArray[np.int64], ratios: NDArray[np.float64]) -> P
     )
 
 
-def forecast(by_size: Mapping[int, Timing], size: int) -> Picture:
-    """Our times beside NCCL's estimates, with the call of `size` bytes singled out."""
+def forecast(by_size: Mapping[int, Timing], size: int, error: float) -> Picture:
+    """Our times, give or take the factor `error`, beside NCCL's estimates. The call of `size` bytes is singled out."""
     mine = by_size[size]
     if not mine.size:
         raise InvalidArgument(
@@ -76,10 +76,13 @@ def forecast(by_size: Mapping[int, Timing], size: int) -> Picture:
     sizes, plan, label = [timing.size for timing in timings], mine.plan, time_label(mine.cluster)
     title = (
         f"{plan.call.nccl_name} of {format_size(size)} on {mine.cluster.ranks:,} GPUs: "
-        f"{format_time(mine.time_us)}, by {plan.algorithm}/{plan.protocol}"
+        f"{_roughly(mine.time_us / error)} to {_roughly(mine.time_us * error)}"
     )
+    times = np.array([timing.time_us for timing in timings])
     return line_chart(
         [
+            Curve(f"× or ÷ {error:.2f}", sizes, times * error, "formula", tint(_OURS, 0.35)),
+            Curve("", sizes, times / error, "formula", tint(_OURS, 0.35)),
             _simulated(label, timings, _OURS),
             Curve(
                 "NCCL's estimate",
@@ -91,7 +94,14 @@ def forecast(by_size: Mapping[int, Timing], size: int) -> Picture:
         ],
         x=_SIZE,
         y=Axis("Time", "µs", log=True, limits=(3, 3e6)),
-        marks=[Mark("", mine.size, mine.time_us)],
+        marks=[
+            Mark(
+                f"{_roughly(mine.time_us)}, by {plan.algorithm}/{plan.protocol}",
+                mine.size,
+                mine.time_us,
+                above=True,
+            )
+        ],
         title=title,
         alt=f"{title} ({label}). The whole curve: {_ends(timings)}.",
     )
@@ -100,6 +110,10 @@ def forecast(by_size: Mapping[int, Timing], size: int) -> Picture:
 def _simulated(label: str, timings: Sequence[Timing], colour: str) -> Curve:
     sizes, times = [timing.size for timing in timings], [timing.time_us for timing in timings]
     return Curve(label, sizes, times, "simulated", colour, joined=True)
+
+
+def _roughly(time_us: float) -> str:
+    return format_time(float(f"{time_us:.2g}"))
 
 
 def _ends(timings: Sequence[Timing]) -> str:

@@ -38,16 +38,36 @@ def everybody_gets_a_turn(table, unit=1000):
     return starts
 
 
+def ties_go_by_table_order(table):
+    lines = {name: (latency, 1 / (1000 * rate)) for name, (latency, rate) in table.items() if rate}
+    leader = min(lines, key=lines.get)
+    starts = {leader: 0}
+    while True:
+        height, slope = lines[leader]
+        sizes = {name: (h - height) / (slope - s) for name, (h, s) in lines.items() if s < slope}
+        if not sizes:
+            return starts
+        leader = lowest(sizes)
+        starts[leader] = sizes[leader]
+
+
 READING = {"ranks": 16, "latency_us": 40.92, "bandwidth": 100.9, "line_at_4_mib_us": 0}
 
 MISTAKES = {
     "tuner_choice": [
         (zero_is_free, "disabled, not free"),
         (lambda table, size: lowest(estimates(table, size, 1)), "1,000 bytes per µs"),
+        (lambda table, size: lowest(estimates(table, size, 2**30 / 1e6)), "not 2³⁰"),
         (lambda table, size: lowest(estimates(table, size, 1e9)), "must be too"),
         (lambda table, size: lowest(dict(reversed(estimates(table, size).items()))), "earlier entry"),
     ],
     "table_latency": [
+        (
+            lambda algorithm, nodes, per_node, *costs: latency()(
+                algorithm, nodes, per_node + (algorithm == "Tree"), *costs
+            ),
+            "units count inside",
+        ),
         (latency(laps=1), "half the hops"),
         (latency(levels=math.log2), "round the logarithm down"),
         (latency(levels=lambda nodes: math.ceil(math.log2(nodes))), "down, not up"),
@@ -62,6 +82,7 @@ MISTAKES = {
         (lambda table, size: ratio(table, size, -1) ** 0.5, "runner-up"),
     ],
     "winning_ranges": [
+        (ties_go_by_table_order, "at the same size"),
         (everybody_gets_a_turn, "Not every candidate gets a turn"),
         (lambda table: everybody_gets_a_turn(table, unit=1), "Check the units"),
     ],
