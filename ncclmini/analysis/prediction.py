@@ -4,15 +4,17 @@ from dataclasses import dataclass, replace
 
 from ncclmini.analysis import formulas
 from ncclmini.analysis.folding import folded_time
+from ncclmini.analysis.folding.custom import custom_time
 from ncclmini.analysis.folding.exchanges import Exchange
 from ncclmini.analysis.folding.itineraries import Itineraries
 from ncclmini.engine.fitted import costs_of, is_calibrated, time_label
 from ncclmini.errors import InvalidArgument
 from ncclmini.hardware.cluster import Cluster
 from ncclmini.planning.call import EXCHANGES, TIMED, Call, PreMulSum, collective_named
-from ncclmini.planning.layout import plan_call, plan_copy
+from ncclmini.planning.layout import plan_call, plan_copy, plan_custom
 from ncclmini.planning.plan import Plan
 from ncclmini.planning.planner import Planner
+from ncclmini.primitives import Algorithm
 from ncclmini.runtime.world import HostCosts
 from ncclmini.settings import Environment, Settings
 from ncclmini.transports.costs import Costs
@@ -61,7 +63,7 @@ def predict(
     dtype: object = "float32",
     op: str | PreMulSum = "sum",
     root: int = 0,
-    algo: str | None = None,
+    algo: str | Algorithm | None = None,
     proto: str | None = None,
     channels: int | None = None,
     launch: str = "process",
@@ -71,22 +73,28 @@ def predict(
 
     Besides the collectives it takes "send_recv", in which every rank sends `size` bytes to the next.
     As in nccl-tests, where a buffer has a block for each rank, the size is that of all the blocks together.
+    `algo` may be a function of your own, as in `run`. Then every step is followed, which takes longer.
     """
-    planner = Planner(cluster, Settings.read(env, algo=algo, proto=proto, channels=channels, launch=launch))
+    custom, named = (algo, None) if callable(algo) else (None, algo)
+    planner = Planner(cluster, Settings.read(env, algo=named, proto=proto, channels=channels, launch=launch))
     name = collective_named(collective, TIMED)
+    if custom and name in (*EXCHANGES, "send_recv"):
+        raise InvalidArgument(f"{name} has no algorithm to replace. Write it with comm.send and comm.recv.")
     if name == "send_recv":
         call = replace(Call.of_size("broadcast", size, dtype, cluster.ranks, op), collective=name, root=None)
     else:
         call = Call.of_size(name, size, dtype, cluster.ranks, op, root)
     try:
-        return timing_with(costs_of(cluster), planner, name, call)
+        return timing_with(costs_of(cluster), planner, name, call, custom)
     except OverflowError:
         raise InvalidArgument(
             f"This call on {cluster!r} takes too long to count. Check the size, and the speeds of the links."
         ) from None
 
 
-def timing_with(costs: Costs | None, planner: Planner, collective: str, call: Call) -> Timing:
+def timing_with(
+    costs: Costs | None, planner: Planner, collective: str, call: Call, custom: Algorithm | None = None
+) -> Timing:
     """The same for costs of your own, as a calibration needs it."""
     itineraries, exchanges = Itineraries(planner, costs), collective in (*EXCHANGES, "send_recv")
     copy_us = costs.work_us("Simple", call.size // call.blocks, 0, 0) if costs else 0.0
@@ -98,6 +106,9 @@ def timing_with(costs: Costs | None, planner: Planner, collective: str, call: Ca
         plan, time_us, channels = exchange.plan, exchange.time() / PS_PER_US, exchange.channels
         if collective != "send_recv":
             time_us = max(time_us, copy_us)
+    elif custom:
+        plan = plan_custom(planner, call)
+        time_us, channels = custom_time(itineraries, plan, custom) / PS_PER_US, plan.channels
     else:
         plan = plan_call(planner, call)
         time_us, channels = folded_time(itineraries, plan) / PS_PER_US, plan.channels

@@ -13,7 +13,7 @@ from ncclmini.errors import InvalidUsage
 from ncclmini.planning.call import Call
 from ncclmini.schedule import INPUT, SCRATCH, Span
 
-MOST_CUTS = 1 << 14  # in one buffer
+MOST_CUTS = 1 << 16  # in one buffer
 _BLOCK = "block"  # every block of every input and output is cut in the same places
 
 
@@ -63,7 +63,7 @@ class Cells:
         block, start = divmod(span.start, call.elements)
         blocks = call.input_blocks if span.buffer == INPUT else call.output_blocks
         if not 0 <= block < blocks or start + span.length > call.elements:
-            advice = "Take chunks from loop.chunk or loop.pieces. loop.block needs a block for each rank."
+            advice = "Take chunks from loop.chunk, loop.block or loop.pieces."
             raise Fault.at(MISPLACED, record, f"reaches beyond the end of its {span.buffer}.", advice)
         return _BLOCK, block, start
 

@@ -1,0 +1,147 @@
+"""`race`: your algorithms beside NCCL and the lower bounds, over a range of sizes, without data."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ncclmini.analysis.bounds import Bounds, lower_bounds
+from ncclmini.analysis.prediction import Timing, predict
+from ncclmini.analysis.verifier import Proof, verify
+from ncclmini.engine.fitted import time_label
+from ncclmini.errors import InvalidArgument, unknown_name
+from ncclmini.hardware.cluster import Cluster
+from ncclmini.planning.call import Call
+from ncclmini.planning.chunks import FIFO_VARIABLES, SLOTS
+from ncclmini.planning.layout import plan_custom
+from ncclmini.planning.planner import Planner
+from ncclmini.primitives import Algorithm
+from ncclmini.settings import Environment, Settings
+from ncclmini.units import KiB, format_size, format_time, parse_size
+
+SIZES = tuple(KiB * 4**power for power in range(11))  # up to 1 GiB
+DEAD_HEAT = 0.01  # a lead of less than this share of the time is no win
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Race:
+    """Every list has an entry for each of the `sizes`. `entrants` are the algorithms that passed the verifier.
+
+    `nccl` is what NCCL would choose. `nccl_best` is the fastest that it can be made, given the entrants' advantages.
+    """
+
+    cluster: Cluster
+    sizes: list[int]
+    entrants: dict[str, list[Timing]]
+    disqualified: dict[str, Proof]
+    nccl: list[Timing]
+    nccl_best: list[Timing]
+    bounds: list[Bounds]
+
+    def speedups(self, name: str) -> list[float]:
+        """NCCL's best time over an entrant's."""
+        if name in self.disqualified:
+            raise InvalidArgument(f"{name!r} did not race. {self.disqualified[name]}")
+        if name not in self.entrants:
+            raise InvalidArgument(unknown_name("entrant", name, self.entrants))
+        pairs = zip(self.nccl_best, self.entrants[name], strict=True)
+        return [theirs.time_us / own.time_us for theirs, own in pairs]
+
+    def wins(self, name: str) -> list[int]:
+        """The sizes at which an entrant beats NCCL at its best."""
+        pairs = zip(self.sizes, self.speedups(name), strict=True)
+        return [size for size, speedup in pairs if speedup > 1 + DEAD_HEAT]
+
+    @property
+    def title(self) -> str:
+        return f"{self.nccl[0].plan.call.nccl_name} on {self.cluster.ranks:,} ranks ({self.cluster.name})"
+
+    @property
+    def verdicts(self) -> list[str]:
+        """A sentence about each algorithm."""
+        failed = [f"{name} is disqualified. {proof}" for name, proof in self.disqualified.items()]
+        return [*map(self._verdict, self.entrants), *failed]
+
+    def _verdict(self, name: str) -> str:
+        speedups, wins = self.speedups(name), self.wins(name)
+        if not wins:
+            return f"{name} never beats NCCL at its best."
+        at = speedups.index(max(speedups))
+        own, theirs = (format_time(times[at].time_us) for times in (self.entrants[name], self.nccl_best))
+        return (
+            f"{name} beats NCCL at its best at {len(wins)} of {len(self.sizes)} sizes, "
+            f"most clearly at {format_size(self.sizes[at])}: {own} against {theirs}."
+        )
+
+    def __repr__(self) -> str:
+        return "\n".join([f"{self.title}, {time_label(self.cluster)}", *self.verdicts])
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        from ncclmini.viz.race import RaceReport
+
+        return RaceReport(self).bundle()
+
+
+def race(
+    collective: str,
+    algorithms: Mapping[str, Algorithm | str],
+    cluster: Cluster,
+    *,
+    sizes: Iterable[int | str] = SIZES,
+    dtype: object = "float32",
+    root: int = 0,
+    proto: str | None = None,
+    channels: int | None = None,
+    env: Environment | None = None,
+) -> Race:
+    """Verify and time each of the `algorithms`, such as {"mine": my_all_reduce}, at each size.
+
+    `proto` and `channels` are for the entrants; NCCL at its best may use them too. `env` holds for everybody.
+    """
+    if not (isinstance(algorithms, Mapping) and all(isinstance(name, str) for name in algorithms)):
+        raise InvalidArgument('Give each algorithm a name, as in {"mine": my_all_reduce}.')
+    planner = Planner(cluster, Settings.read(env, proto=proto, channels=channels))
+    calls = _calls(collective, sizes, dtype, cluster, root)
+    bounds = [lower_bounds(collective, call.size, cluster, dtype=dtype, env=env) for call in calls]
+    options: dict[str, Any] = {"dtype": dtype, "root": root, "proto": proto, "channels": channels, "env": env}
+    entrants, disqualified = {}, {}
+    for name, algorithm in algorithms.items():
+        # An algorithm may change with the size, so each schedule that is timed needs a proof of its own.
+        proofs = (verify(collective, algorithm, cluster, size=call.size, **options) for call in calls)
+        if (failure := next((proof for proof in proofs if not proof), None)) is not None:
+            disqualified[name] = failure
+        else:
+            entrants[name] = [predict(collective, c.size, cluster, algo=algorithm, **options) for c in calls]
+    nccl = [predict(collective, call.size, cluster, dtype=dtype, root=root, env=env) for call in calls]
+    best = [_at_its_best(choice, planner, channels, env) for choice in nccl]
+    return Race(cluster, [call.size for call in calls], entrants, disqualified, nccl, best, bounds)
+
+
+def _calls(collective: str, sizes: object, dtype: object, cluster: Cluster, root: int) -> list[Call]:
+    if cluster.ranks == 1:
+        raise InvalidArgument("One rank has nobody to talk to. Race on a cluster of two or more.")
+    if isinstance(sizes, str) or not isinstance(sizes, Iterable) or not (given := list(sizes)):
+        raise InvalidArgument(f'sizes must list one size or more, as in ["4 KiB", "1 MiB"], not {sizes!r}.')
+    calls = (
+        Call.of_size(collective, size, dtype, cluster.ranks, root=root)
+        for size in sorted(map(parse_size, given))
+    )
+    if not (distinct := [call for call in dict.fromkeys(calls) if call.count]):
+        raise InvalidArgument("These sizes leave the ranks no elements. Use larger ones.")
+    return distinct
+
+
+def _at_its_best(choice: Timing, entrants: Planner, channels: int | None, env: Environment | None) -> Timing:
+    """Every algorithm and protocol that NCCL allows here, and its ring with slots as large as an entrant's."""
+    call = choice.plan.call
+    timed = partial(
+        predict, call.collective, call.size, choice.cluster, dtype=call.dtype, root=call.root or 0
+    )
+    allowed = [candidate for candidate in choice.plan.candidates if not candidate.disabled]
+    timings = [choice]
+    for count in dict.fromkeys((None, channels)):
+        timings += [timed(algo=one.algorithm, proto=one.protocol, channels=count, env=env) for one in allowed]
+    slotting = plan_custom(entrants, call).slotting
+    large_slots = {**(env or {}), FIFO_VARIABLES[slotting.protocol]: SLOTS * slotting.slot_size}
+    timings.append(timed(algo="Ring", proto=slotting.protocol, channels=channels, env=large_slots))
+    return min(timings, key=lambda timing: timing.time_us)

@@ -1,0 +1,85 @@
+"""A race, drawn: every time against the size, with the lower bounds beneath them and the verdicts in words."""
+
+from collections.abc import Sequence
+from html import escape
+
+from ncclmini.analysis.prediction import Timing
+from ncclmini.analysis.race import Race
+from ncclmini.engine.fitted import time_label
+from ncclmini.viz.axis import Axis
+from ncclmini.viz.chart import Curve, Guide, line_chart
+from ncclmini.viz.figure import Figure
+from ncclmini.viz.palette import INK, MUTED, RULE, rank_colour
+from ncclmini.viz.svg import Picture
+
+_SIZE = Axis("Size", "bytes", log=True)
+_LONGEST_LABEL = 40
+
+
+class RaceReport(Figure):
+    def __init__(self, race: Race) -> None:
+        self._race = race
+
+    def html(self) -> str:
+        verdicts = escape("\n".join(self._race.verdicts))
+        words = f'<div style="white-space:pre-wrap;max-width:720px;margin-top:6px">{verdicts}</div>'
+        return (
+            draw_times(self._race).html()
+            + (draw_leads(self._race).html() if self._race.entrants else "")
+            + words
+        )
+
+    def text(self) -> str:
+        return repr(self._race)
+
+
+def draw_times(race: Race) -> Picture:
+    def times(timings: Sequence[Timing]) -> list[float]:
+        return [timing.time_us for timing in timings]
+
+    latency, bandwidth = zip(*race.bounds, strict=True)
+    curves = [
+        Curve(_label(name), race.sizes, times(timings), "simulated", rank_colour(index), joined=True)
+        for index, (name, timings) in enumerate(race.entrants.items())
+    ]
+    curves += [
+        Curve("NCCL's choice", race.sizes, times(race.nccl), "dashed", INK),
+        Curve("NCCL at its best", race.sizes, times(race.nccl_best), "formula", INK),
+    ]
+    everything = [
+        timing for timings in (*race.entrants.values(), race.nccl, race.nccl_best) for timing in timings
+    ]
+    limits = (latency[0] or min(times(everything))) / 2, 1.5 * max(times(everything))
+    curves.append(Curve("bandwidth bound", race.sizes, bandwidth, "formula", RULE))
+    if latency[0]:
+        curves.append(Curve("latency bound", race.sizes, latency, "dashed", RULE))
+    return line_chart(
+        curves,
+        x=_SIZE,
+        y=Axis("Time", "µs", log=True, limits=limits),
+        title=f"{race.title}, {time_label(race.cluster)}",
+        alt=f"Time against size, above a flat latency bound and a rising bandwidth bound. {' '.join(race.verdicts)}",
+    )
+
+
+def draw_leads(race: Race) -> Picture:
+    """A lead of a fifth is all but invisible among times that span four powers of ten."""
+    curves = [
+        Curve(_label(name), race.sizes, race.speedups(name), "simulated", rank_colour(index), joined=True)
+        for index, name in enumerate(race.entrants)
+    ]
+    room = [best.time_us / max(bounds) for best, bounds in zip(race.nccl_best, race.bounds, strict=True)]
+    return line_chart(
+        [*curves, Curve("the most that the bounds allow", race.sizes, room, "formula", MUTED)],
+        x=_SIZE,
+        y=Axis("Speed-up", ""),
+        guides=[Guide("", y=1)],
+        title="Speed-up over NCCL at its best: above 1 is a win",
+        alt=f"NCCL's best time over each entrant's, against size. {' '.join(race.verdicts)}",
+        height=300,
+    )
+
+
+def _label(name: str) -> str:
+    line = " ".join(name.split())
+    return line if len(line) <= _LONGEST_LABEL else line[: _LONGEST_LABEL - 1] + "…"
