@@ -5,7 +5,6 @@ have come to agree: change the chapter with the test. One named `test_by_assumpt
 """
 
 from functools import cache
-from itertools import product
 
 import pytest
 
@@ -62,10 +61,9 @@ def test_inside_a_node_ll_is_best_at_the_small_end_and_simple_at_the_large(algo)
 
 @each_algorithm
 @small_sizes
-def test_unlike_the_paper_ll128_is_slowest_for_small_calls_inside_a_node(algo, size):
+def test_unlike_the_paper_ll128_is_well_behind_ll_for_small_calls_inside_a_node(algo, size):
     t = times(1, algo, size)
-    assert t["LL128"] > 4 * t["LL"]
-    assert t["LL128"] > t["Simple"]
+    assert 1.5 * t["LL"] < t["LL128"] < min(2 * t["LL"], t["Simple"])
 
 
 @each_algorithm
@@ -100,22 +98,17 @@ def test_the_other_collectives_are_also_best_under_simple_when_large(collective,
     assert t["Simple"] < t["LL128"] < t["LL"]
 
 
-@pytest.mark.parametrize(("collective", "nodes"), [*product(BY_BLOCKS, (1, 16)), *product(ROOTED, (1,))])
-def test_the_other_collectives_are_mostly_best_under_ll_when_small(collective, nodes):
-    t = times(nodes, "Ring", SMALL[0], collective)
-    assert t["LL"] == min(t.values())
-
-
 @pytest.mark.parametrize("collective", BY_BLOCKS + ROOTED)
-def test_unlike_the_paper_ll128_is_slowest_for_the_other_small_collectives_inside_a_node(collective):
-    t = times(1, "Ring", SMALL[0], collective)
-    assert t["LL128"] == max(t.values())
+def test_the_other_collectives_are_also_best_under_ll_or_ll128_when_small(collective):
+    inside, between = (times(nodes, "Ring", SMALL[0], collective) for nodes in (1, 16))
+    assert inside["LL"] < inside["LL128"] < inside["Simple"]
+    assert between["LL128"] < between["Simple"]
 
 
 @pytest.mark.parametrize("collective", ROOTED)
-def test_unlike_the_paper_a_small_chain_between_nodes_is_best_under_simple_and_worst_under_ll(collective):
+def test_unlike_the_paper_a_small_chain_between_nodes_is_worst_under_ll(collective):
     t = times(16, "Ring", SMALL[0], collective)
-    assert t["Simple"] < t["LL128"] < t["LL"]
+    assert t["LL128"] < t["Simple"] < t["LL"]
 
 
 def worst_slowdown(nodes, algo=None, proto=None):
@@ -137,4 +130,4 @@ def test_leaving_the_choice_to_nccl_is_safer_than_one_choice_for_both_settings()
 
 def test_tree_ll128_is_about_as_safe_as_nccls_choice_on_16_nodes_but_not_on_one():
     assert worst_slowdown(16, "Tree", "LL128") == pytest.approx(worst_slowdown(16), rel=0.15)
-    assert worst_slowdown(1, "Tree", "LL128") > 4
+    assert worst_slowdown(1, "Tree", "LL128") > 2

@@ -34,6 +34,8 @@ RELATIVES = {
     "dgx-b200": "dgx-h100",
 }
 PULL = 0.2  # a cost that is e times its relative's weighs like one point that is 20 % off
+# A GH200 has an H100's GPU. Left free, this cost would take the blame for its network, and ruin small LL128 calls.
+INHERITED = {"gh200": ("lines_us",)}
 OUTLIER = 0.2  # an error counts for less and less beyond this: some measured rows are several times too slow
 NAMES = [field.name for field in fields(Costs)]
 CEILINGS = {"nvlink_share": 1.1, "switch_share": 1.1, "nic_share": 1.0}  # data sheets allow no more
@@ -54,12 +56,16 @@ def predictions(logs: Vector, sweeps: Sequence[Sweep]) -> Vector:
 
 def fit(sweeps: Sequence[Sweep], relative: Vector, start: Vector, slopes: Vector | None = None) -> Any:
     """Least squares on the logarithms of times and costs. Known `slopes` save most of the work."""
+    inherited = INHERITED.get(sweeps[0].cluster.name, ())
+    free = np.array([name not in inherited for name in NAMES])
     measured = np.concatenate([one.times_us for one in sweeps])
 
     found: list[Vector] = []
 
     def residuals(logs: Vector) -> Vector:
-        return np.concatenate([np.log(predictions(logs, sweeps) / measured), PULL * (logs - relative)])
+        return np.concatenate(
+            [np.log(predictions(np.where(free, logs, relative), sweeps) / measured), PULL * (logs - relative)]
+        )
 
     def differences(logs: Vector) -> Vector:
         here, step = residuals(logs), 0.03

@@ -88,9 +88,12 @@ def test_the_tuner_typically_loses_next_to_nothing(nodes):
     slowdowns = [slowdown(size) for size in SIZES]
     assert np.median(slowdowns) < 1.02
     worst_size = SIZES[np.argmax(slowdowns)]
-    assert MiB <= worst_size <= 256 * MiB
+    picks = [str(nm.plan("all_reduce", size, alps(nodes))).split(": ")[1].split(", ")[:2] for size in SIZES]
+    at = SIZES.index(worst_size)
+    assert picks[at - 1] != picks[at + 1], "the worst slip is next to a crossover"
     _, worst = slowdown_table(forced, [nodes], SIZES).rows
-    assert (worst[2], worst[-1]) == (f"{max(slowdowns):.2f}", f"Ring/LL128 at {worst_size // MiB} MiB")
+    assert worst[2] == f"{max(slowdowns):.2f}"
+    assert worst[-1].startswith("/".join(picks[at]))
 
 
 def test_ll_loses_two_to_three_times_on_one_node_and_far_more_on_16():

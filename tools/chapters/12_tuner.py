@@ -266,7 +266,7 @@ race_table(forced, nodes=[1, 16], sizes=[16 * KiB, 4 * GiB])
 # | Inside a node, LL is best for small calls and Simple for large ones. | Agrees. |
 # | Ring beats Tree for large calls. | Agrees, though on 16 nodes only just. |
 # | Tree beats Ring for small calls. | Agrees on 16 nodes, but **not inside one**. There the tree is a chain, with as many hops as the ring. NCCL's table favours Ring too. |
-# | Inside a node, LL128 is about level with LL when small. | **Disagrees.** Ours takes over four times as long as LL, and even trails Simple. None of our sweeps forces LL128, so we know its costs poorly. |
+# | Inside a node, LL128 is about level with LL when small. | **Disagrees.** Ours takes nearly twice as long as LL, though it still beats Simple. None of our sweeps forces LL128, so we know its costs poorly. |
 # | Inside a node, LL128 is 5% behind Simple when large. | Ours is 5 to 20% behind, but **that confirms nothing**: we gave the two one copying rate because of this very finding. |
 # | Between nodes, LL and LL128 fall far behind at gigabytes, and LL128 can even trail LL. | Agrees for LL, but **our LL128 stays close to Simple**. |
 #
@@ -282,7 +282,7 @@ explore(panel, collective=Choice(others, label="Collective"), nodes=Choice([1, 1
 # %% [markdown]
 # <details><summary>After you have looked</summary>
 #
-# On 16 nodes our small Broadcast and Reduce are fastest under Simple, and *slowest* under LL. NCCL gives LL one channel of 96 threads, and our GPUs
+# On 16 nodes our small Broadcast and Reduce are fastest under LL128, and *slowest* under LL. NCCL gives LL one channel of 96 threads, and our GPUs
 # forward a chunk only when they have all of it, 63 times over. Trust us least here: we time one call, whereas
 # nccl-tests' calls overlap along a chain.
 #
@@ -373,8 +373,8 @@ check("safety_margin", safety_margin)
 slowdown_table(forced, nodes=[1, 16], sizes=SIZES)
 
 # %% [markdown]
-# Typically the tuner loses next to nothing. Its worst slips are middling calls, where it rates Ring/LL128 higher than our simulator does. Forcing Tree/LL128 looks about as good on 16 nodes,
-# but on one node it can be over four times too slow. Three things protect the tuner.
+# Typically the tuner loses next to nothing. Its worst slips come near a crossover, where it changes its choice too early or too late. Forcing Tree/LL128 looks about as good on 16 nodes,
+# but on one node it can be over twice too slow. Three things protect the tuner.
 #
 # - **Shared errors cancel.** An overrated link slows every candidate, and the order survives.
 # - **Large gaps survive errors.** The disastrous candidates are too far behind to win by mistake.
