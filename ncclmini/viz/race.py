@@ -50,11 +50,11 @@ def draw_times(race: Race) -> Picture:
         timing for timings in (*race.entrants.values(), race.nccl, race.nccl_best) for timing in timings
     ]
     limits = (latency[0] or min(times(everything))) / 2, 1.5 * max(times(everything))
-    curves.append(Curve("bandwidth bound", race.sizes, bandwidth, "formula", RULE))
+    bounds = [Curve("bandwidth bound", race.sizes, bandwidth, "formula", RULE)]
     if latency[0]:
-        curves.append(Curve("latency bound", race.sizes, latency, "dashed", RULE))
+        bounds.append(Curve("latency bound", race.sizes, latency, "dashed", RULE))
     return line_chart(
-        curves,
+        bounds + curves,  # the bounds first, so that they hide nothing
         x=_SIZE,
         y=Axis("Time", "µs", log=True, limits=limits),
         title=f"{race.title}, {time_label(race.cluster)}",

@@ -104,7 +104,7 @@ def sends_while_another_team_stores(rank, loop):
 
 @pytest.mark.parametrize(
     ("algorithm", "fault"),
-    [(adds_to_an_empty_output, "read before written"), (sends_while_another_team_stores, "race")],
+    [(adds_to_an_empty_output, "read before written"), (sends_while_another_team_stores, "data race")],
 )
 def test_it_finds_what_a_lucky_run_hides(algorithm, fault):
     inputs = np.array([[1, 2], [10, 20]])
@@ -131,7 +131,7 @@ def test_a_message_orders_two_teams_unless_it_is_empty():
         return algorithm
 
     assert verify("broadcast", round_trip(lambda loop: loop.whole), 3, size=8)
-    assert verify("broadcast", round_trip(lambda loop: loop.pieces(99)[0]), 3, size=8).fault == "race"
+    assert verify("broadcast", round_trip(lambda loop: loop.pieces(99)[0]), 3, size=8).fault == "data race"
 
 
 def test_in_place_is_a_different_question():

@@ -77,7 +77,7 @@ class Cells:
 
     def _offsets(self, windows: set[_Window] | frozenset[_Window]) -> list[int]:
         """Where a flow's value is cut, by the ends of its windows and by the cuts that show through them."""
-        offsets = set()
+        offsets: set[int] = set()
         for memory, start, length, offset in windows:
             inside = _between(self._cuts[memory], start, start + length)
             offsets.update([offset, offset + length], (cut - start + offset for cut in inside))

@@ -7,7 +7,7 @@ MISSING = "missing"
 COUNTED_TWICE = "counted twice"
 MISPLACED = "misplaced"
 READ_BEFORE_WRITTEN = "read before written"
-RACE = "race"
+RACE = "data race"
 DEADLOCK = "deadlock"
 UNMATCHED = "unmatched"
 

@@ -30,7 +30,8 @@ MOST_CELLS = 1 << 20
 class Proof:
     """True if the algorithm is right. If not, `fault` is the kind of mistake, made by `rank` in its `step`.
 
-    The kinds are "missing", "counted twice", "misplaced", "read before written", "race", "deadlock" and "unmatched".
+    The kinds are "missing", "counted twice", "misplaced", "read before written", "data race", "deadlock"
+    and "unmatched".
     """
 
     text: str
