@@ -1,0 +1,98 @@
+"""Chapter 17's claims: the ring is not always optimal, and every medal can be won, but not by a listing."""
+
+import pytest
+
+import ncclmini as nm
+from ncclmini.algorithms.beyond.blink import blink_all_reduce
+from ncclmini.algorithms.beyond.halving_doubling import (
+    halving_doubling_all_reduce,
+    recursive_doubling_all_reduce,
+)
+from ncclmini.algorithms.beyond.hierarchical import hierarchical_all_reduce
+from ncclmini.algorithms.beyond.sccl import sccl_all_gather, search
+from ncclmini.algorithms.beyond.wiring import dgx1_subset, nvlinks_of
+from ncclmini.analysis.race import race
+from ncclmini.course.exercises.ch17_beat_nccl import EXERCISES
+from ncclmini.course.props.medals import MEDALS
+from ncclmini.course.verdict import judge
+from ncclmini.engine.fitted import costs_of
+from ncclmini.units import GiB, KiB, MiB
+from tests.course.test_exercises import answer_in_chapter
+
+CLASSICS = {"doubling": recursive_doubling_all_reduce, "halving": halving_doubling_all_reduce}
+
+
+def test_the_ring_is_not_optimal_on_irregular_wires_and_the_tuner_is_most_to_blame():
+    five = dgx1_subset(range(5))
+    result = race(
+        "all_reduce", {"Blink": blink_all_reduce(five)}, five, sizes=[128 * MiB], proto="Simple", channels=12
+    )
+    (blink,), (choice,), (best,) = result.entrants["Blink"], result.nccl, result.nccl_best
+    assert (choice.plan.algorithm, best.plan.algorithm) == ("Ring", "Tree")
+    assert choice.time_us / blink.time_us == pytest.approx(1.6, abs=0.1)
+    assert 1.01 < best.time_us / blink.time_us < 1.13
+
+
+def test_the_classics_on_sixteen_ranks():
+    result = race("all_reduce", CLASSICS, nm.Cluster.ideal(16), sizes=[KiB, 16 * MiB, GiB])
+    assert result.entrants["doubling"][0].time_us == pytest.approx(result.bounds[0].latency_us, rel=0.02)
+    assert result.speedups("doubling")[1] < 0.6
+    assert min(result.speedups("halving")) > 1
+    assert result.entrants["halving"][2].time_us == pytest.approx(result.bounds[2].bandwidth_us, rel=0.01)
+
+
+@pytest.mark.parametrize("ranks", [6, 12, 24])
+def test_left_over_ranks_double_the_time(ranks):
+    (speedup,) = race("all_reduce", CLASSICS, nm.Cluster.ideal(ranks), sizes=[256 * MiB]).speedups("halving")
+    assert speedup == pytest.approx(0.5, abs=0.06)
+
+
+def test_two_steps_win_only_a_little_and_only_on_small_blocks():
+    dgx1 = nm.Cluster.preset("dgx-1")
+    links = nvlinks_of(dgx1)
+    assert all(sum(row) == 6 and sum(map(bool, row)) == 4 for row in links)
+    shortest = search(links)
+    assert len(shortest.steps) == 2
+    entrants = {"searched": sccl_all_gather(shortest)}
+    result = race("all_gather", entrants, dgx1, sizes=[KiB, 4 * MiB], proto="LL", channels=1)
+    assert result.wins("searched") == [KiB]
+    assert costs_of(dgx1).kernel_us > result.nccl[0].time_us / 2
+
+
+@pytest.mark.parametrize("medal", MEDALS, ids=lambda medal: medal.name)
+def test_no_worked_example_earns_a_medal(medal):
+    rivals = CLASSICS | {"levels": hierarchical_all_reduce(8)}
+    result = medal.race(rivals)
+    assert all(result.speedups(name)[0] < medal.speedup for name in rivals)
+
+
+def straight_to_the_owners(rank, loop):
+    k, me, pieces = rank.size, rank.number, loop.pieces(rank.size)
+    others = [(me + ahead) % k for ahead in range(1, k)]
+    for other in others:
+        rank.peers(destinations=[other]).send(pieces[other])
+    rank.peers(others, others).recv_reduce_copy_send(pieces[me])
+    for other in others:
+        rank.peers(sources=[other]).recv(pieces[other])
+
+
+def on_two_levels(rank, loop):
+    if rank.size == 8:
+        return straight_to_the_owners(rank, loop)
+    (node, place), pieces, twin = divmod(rank.number, 8), loop.pieces(8), [rank.number ^ 8]
+    mates = [8 * node + (place + ahead) % 8 for ahead in range(1, 8)]
+    for mate in mates:
+        rank.peers(destinations=[mate]).send(pieces[mate % 8])
+    rank.peers(mates, twin).recv_reduce_copy_send(pieces[place])
+    rank.peers(twin, mates).recv_reduce_copy_send(pieces[place].from_output())
+    for mate in mates:
+        rank.peers(sources=[mate]).recv(pieces[mate % 8])
+    return None
+
+
+@pytest.mark.parametrize(
+    ("medal", "answer"), [("BRONZE", straight_to_the_owners), ("SILVER", on_two_levels), ("GOLD", None)]
+)
+def test_each_hint_earns_its_medal_and_no_more(medal, answer):
+    verdict = judge(EXERCISES[-1], answer or answer_in_chapter("17", "beat_nccl", solved=True))
+    assert verdict.text.startswith(f"Passed: {medal}."), verdict.text

@@ -1,0 +1,488 @@
+# %% [markdown]
+# # 17 · Beat NCCL
+#
+# You asked the scheduler for five GPUs, and it gave you the five that happened to be free in somebody else's machine.
+# Your AllReduce is slow. NCCL has done what it does everywhere, and laid rings over the wires. But NCCL has to serve every
+# machine and every job, and you have only this one to think about. Could you do better? And how would you
+# know that your algorithm was right, and your victory fair?
+#
+# By the end you can
+#
+# - work out how fast any algorithm could possibly be, before you design one;
+# - have an algorithm proved right, and read the verifier's objections when it is not;
+# - fit trees to irregular wires as Blink does, and search for a shortest schedule as SCCL does;
+# - write an AllReduce that beats NCCL's, in the simulator, on two DGX A100s.
+#
+# The core takes about 60 minutes, and the optional rest as long again. Builds on chapters [09](09_ring_algorithms.ipynb), [10](10_pipelined.ipynb) and [12](12_tuner.ipynb). Follows section VII of Hu et al., *Demystifying NCCL* (arXiv 2507.04786).
+
+# %%
+from itertools import product
+
+import numpy as np
+
+import ncclmini as nm
+from ncclmini.algorithms.beyond import blink, halving_doubling, hierarchical, sccl
+from ncclmini.algorithms.beyond.wiring import dgx1_subset, nvlinks_of
+from ncclmini.analysis.race import race
+from ncclmini.analysis.verifier import verify
+from ncclmini.course import check, hint
+from ncclmini.course.props.medals import medal_table
+from ncclmini.units import KiB, MiB, format_size, format_time
+from ncclmini.viz.explorer import Slider, explore
+from ncclmini.viz.illustrations.nvlink_graphs import all_gather_frames, draw_nvlinks, draw_trees
+from ncclmini.viz.race import draw_times
+from ncclmini.viz.source import show_source
+from ncclmini.viz.stepper import Stepper
+from ncclmini.viz.table import Table
+
+# %% [markdown]
+# ## What nobody can beat
+#
+# First find out whether there is anything to be won. A **lower bound** is a time that no algorithm can
+# beat. There are two, and each comes from counting. Take the textbook
+# network: k ranks, each with one port in and one out, where a message of N bytes takes α + N/B.
+#
+# Begin by counting rounds, a **round** being the time α in which every rank can send one small message. Rank 0's input affects
+# everybody's result, so news of it must reach them all. At the start one rank knows it. In a round, each rank that knows
+# can tell one more, so their number at most doubles. That is the **latency bound**:
+#
+# $$T \ge \lceil \log_2 k \rceil \, \alpha$$
+#
+# Now count bytes, by following one element of an AllReduce. Before anybody can have its total, each of the other k-1 ranks
+# must have sent something. After that, k-1 ranks still lack the total, and each must receive something. So the element
+# is sent at least 2(k-1) times, and at best the k ports share that work equally. That is the **bandwidth bound**:
+#
+# $$T \ge \frac{2(k-1)}{k} \, \frac{N}{B}$$
+#
+# You have met that factor: it is the one in busbw, the bus bandwidth that benchmarks report. An algorithm must obey the larger
+# of the two bounds, but not their sum, because both could be paid at the same time.
+#
+# ### Exercise 1: How much is there to win?
+#
+# Twelve ranks add up 6 MB, with α = 2 µs and B = 50 GB/s. Give both bounds. Then give the greatest **speed-up** (the ring's
+# time divided by yours) that they leave open. The ring takes 2(k-1)(α + N/kB). Three numbers, each within 1 %. If you are stuck, try `hint("room_to_win")`.
+
+# %%
+room = {}
+room["latency_bound_us"] = 4 * 2  ### SOLUTION
+room["bandwidth_bound_us"] = 2 * 11 / 12 * 6e6 / 50e3  ### SOLUTION
+room["greatest_speedup"] = 22 * (2 + 6e6 / 12 / 50e3) / 220  ### SOLUTION
+check("room_to_win", room)
+
+# %% [markdown]
+# Every bound rests on assumptions, and they are where to look for a way round it. We assumed that only ranks can add. A
+# switch that adds ([chapter 11](11_help_from_the_switch.ipynb)) lets each rank send N bytes and receive N, which is nearly
+# twice as good. We also assumed that all ports are alike. Where the network is the narrow part, count nodes in place of
+# ranks: between two nodes, only N bytes need cross each way.
+#
+# ## Doubling the news
+#
+# The ring meets the bandwidth bound, but it takes 2(k-1) rounds. So let us go after the other bound, and make everybody's
+# knowledge double in every round. Each rank sends its running total to the rank 1 place ahead, and adds what arrives from
+# behind. Then it does the same at a distance of 2, then of 4.
+#
+# As before, an algorithm is a function that every rank runs. `rank.peers(sources, destinations)` chooses whom the next
+# primitives talk to. The running total lives in the output: `send_from_output` sends it, and `whole.from_output()` makes a
+# primitive add to it, where it would otherwise add to the input.
+
+
+# %%
+def doubling(rank, loop):
+    k, me, whole = rank.size, rank.number, loop.whole
+    rank.copy(whole)
+    distance = 1
+    while distance < k:
+        link = rank.peers(sources=[(me - distance) % k], destinations=[(me + distance) % k])
+        link.send_from_output(whole)
+        link.recv_reduce_copy(whole.from_output())
+        distance *= 2
+
+
+run = nm.run("all_reduce", np.ones((8, 4)), nm.Cluster.ideal(8), algo=doubling)
+print(run.outputs[0], f"in {run.time_us:.0f} µs (simulated)")
+
+# %% [markdown]
+# Eight ones make eight, in three rounds of 1 µs. That is the latency bound exactly, where the ring would need fourteen rounds.
+#
+# A test tries one set of numbers. The **verifier** uses no numbers at all. It calls each rank's input its **share**,
+# and follows the recorded steps with names in place of values, so that a sum is a list of the shares that went into it. At the
+# end, every output must list every share exactly once.
+#
+# > **Predict.** For which k from 2 to 9 is `doubling` right? Where it is wrong, is the sum too small or too large?
+
+# %%
+print("right for", [k for k in range(2, 10) if verify("all_reduce", doubling, k)])
+verify("all_reduce", doubling, 6)
+
+# %% [markdown]
+# Three rounds collect eight shares, whether or not there are eight to collect. With six ranks, two are counted twice.
+# Nothing would crash.
+#
+# The verifier also considers timing. A connection is a FIFO, a queue with eight slots, and a sender waits when they are
+# full. So it looks for a **deadlock**, in which ranks wait for one another for ever. And a rank may have several **teams**,
+# groups of threads that run side by side, as in chapter 10's tree. Here two ranks swap their inputs, and each has a second team
+# to do the sending.
+#
+# > **Predict.** Will this run give the right sum? Would you trust it on a GPU?
+
+
+# %%
+def with_a_courier(rank, loop):
+    other = [1 - rank.number]
+    rank.copy(loop.whole)
+    rank.peers(sources=other).recv_reduce_copy(loop.whole)
+    rank.team("courier", destinations=other).send_from_output(loop.whole)
+
+
+print(nm.run("all_reduce", np.array([[1, 2], [10, 20]]), nm.Cluster.ideal(2), algo=with_a_courier).outputs[0])
+verify("all_reduce", with_a_courier, 2)
+
+# %% [markdown]
+# The run was lucky. Nothing makes the courier wait for the copy, so on a GPU it might send whatever was in the output
+# before the call. Such a **data race** can pass a thousand tests. The verifier accepts two teams at the same memory only if a chain of
+# messages forces one to come first, and so its proof holds for every timing. It does not hold for every k or size, though: only for those that it names.
+#
+# ### Exercise 2: Doubling for any k
+#
+# Mend `doubling`, so that the verifier accepts it for any k from 2 up. Let p be the largest power of two that is at most k.
+# If k = p, a rank may send log₂ p messages, and the longest chain of messages that wait for one another may be as long. Otherwise
+# a rank may send one more, and the chain may be two longer. About fifteen lines.
+
+
+# %%
+def my_doubling(rank, loop):
+    k, me, whole = rank.size, rank.number, loop.whole
+    p = 2 ** (k.bit_length() - 1)
+    ### BEGIN SOLUTION
+    if me >= p:
+        stand_in = rank.peers(sources=[me - p], destinations=[me - p])
+        stand_in.send(whole)
+        stand_in.recv(whole)
+        return
+    rank.copy(whole)
+    if me + p < k:
+        rank.peers(sources=[me + p]).recv_reduce_copy(whole)
+    for distance in [2**bit for bit in range(p.bit_length() - 1)]:
+        link = rank.peers(sources=[(me - distance) % p], destinations=[(me + distance) % p])
+        link.send_from_output(whole)
+        link.recv_reduce_copy(whole.from_output())
+    if me + p < k:
+        rank.peers(destinations=[me + p]).send_from_output(whole)
+    ### END SOLUTION
+
+
+check("doubling_all_reduce", my_doubling)
+
+# %% [markdown]
+# ## A fair race
+#
+# Your algorithm is a form of **recursive doubling**, and it has a price: every round carries the whole buffer. Its relative,
+# **halving and doubling**, avoids that. Partners swap only half of the buffer, and each adds up the half that it keeps. With the next partner
+# they swap half of that half, and so on, until each rank has the total of one k-th. Then the same swaps run backwards to spread the totals.
+# That makes 2 log₂ k rounds, and just as few bytes as in the ring.
+#
+# `race` verifies each algorithm at each size and then times it, without moving any data. But against what? A function of
+# yours gets its channel's whole part of the buffer in a single loop, with slots large enough to hold it. NCCL works through small
+# slots, loop after loop, and pays α in each. You could "win" by entering NCCL's own ring.
+#
+# So a race has two opponents. **NCCL's choice** is what its tuner picks. **NCCL at its best** is the fastest of all the algorithms and
+# protocols that it allows, and of its ring with slots as large as yours. Only beating the second counts.
+#
+# > **Predict.** Sixteen ranks race on the textbook network. Which of our two algorithms wins at 1 KiB, and which at 16 MiB? Does either lose to NCCL anywhere?
+
+# %%
+classics = {
+    "Recursive doubling": halving_doubling.recursive_doubling_all_reduce,
+    "Halving and doubling": halving_doubling.halving_doubling_all_reduce,
+}
+race("all_reduce", classics, nm.Cluster.ideal(16))
+
+# %% [markdown]
+# The pale lines in the upper chart are the bounds. Recursive doubling lies on
+# the latency bound and then loses badly, once bytes matter. Halving and doubling stays ahead of NCCL until both reach the
+# bandwidth bound, where there is nothing left to win.
+#
+# > **A common belief.** "The ring is optimal." It sends the fewest bytes, on a network whose ports are all alike. It is far from taking the fewest
+# > rounds, and NCCL knows that: its tuner charges a ring for 2(k-1) hops, and turns to a tree when they cost too much (`graph/tuning.cc`).
+#
+# Then why has NCCL no halving and doubling? We can only reason about that. Its partners are far apart, where a ring needs only neighbours, and
+# real networks are not equally wide between all pairs. It is also fussy about k. Move the slider, and watch the largest sizes when k is not a power of two.
+
+
+# %%
+def race_on(ranks):
+    sizes = [KiB * 8**n for n in range(7)]
+    return draw_times(race("all_reduce", classics, nm.Cluster.ideal(ranks), sizes=sizes))
+
+
+explore(race_on, ranks=Slider([2, 4, 6, 8, 12, 16, 24, 32], start=12, label="Ranks k"))
+
+# %% [markdown]
+# The ranks that are left over send a whole buffer and get one back, which roughly doubles the time of a large AllReduce.
+
+# %%
+show_source(halving_doubling.halving_doubling_all_reduce)
+
+# %% [markdown]
+# ## Blink: use the wires that you have
+#
+# Now for real wires. A DGX-1 has no switch between its GPUs. Each has six NVLinks that run straight to other GPUs, two to some and none to
+# others. A job that gets part of the machine gets whichever links happen to join its GPUs.
+
+# %%
+draw_nvlinks(nvlinks_of(dgx1_subset([0, 1, 2, 3])), "Four GPUs of a DGX-1")
+
+# %% [markdown]
+# A ring has to enter and leave every GPU, so on irregular wires some links fit into no ring. **Blink** (Wang and others, 2020) uses
+# **spanning trees** instead: sets of links that reach every GPU from a root, each GPU by exactly one way. Give each tree an equal part of the buffer,
+# and let pieces flow down all the trees at once. If no two trees share a link in the same direction, t trees broadcast t times as fast as one.
+# Fitting in as many as possible is called **packing**.
+#
+# How many can fit? Split the GPUs into two groups, with the root in the first. Every tree must cross to the second group, so there cannot be more trees
+# than links across. A theorem of Edmonds says that nothing else stands in the way: there are as many trees as the narrowest such split has links.
+#
+# ### Exercise 3: Pack the trees
+#
+# Pack as many trees as will fit into the picture above, for a Broadcast from GPU 0. A tree is a dict from child to parent, so the chain 0 → 1 → 2 → 3 is
+# `{1: 0, 2: 1, 3: 2}`. Each line of the picture carries one tree in each direction. Give a list of dicts.
+
+# %%
+trees = [{1: 0, 2: 1, 3: 1}, {2: 0, 1: 2, 3: 2}, {3: 0, 1: 3, 2: 3}, {3: 0, 2: 3, 1: 2}]  ### SOLUTION
+check("packed_trees", trees)
+
+# %% [markdown]
+# For an AllReduce, sums climb each tree while totals come down it, over the other direction of the same links. And here at last are the five GPUs that
+# the scheduler gave you, with the first three of the trees that our version of Blink grows on them. It makes one for each channel, always over the least crowded links.
+
+# %%
+five = dgx1_subset([0, 1, 2, 3, 4])
+packed = blink.pack_trees(nvlinks_of(five), root=0, count=3, both_ways=True)
+draw_trees(nvlinks_of(five), packed, "Five GPUs of a DGX-1: NVLinks in grey, trees in black")
+
+# %% [markdown]
+# > **Predict.** GPU 4 hangs on by just two NVLinks. How many bytes must it send in a ring, and how many as the end of a branch? So which is faster
+# > for a large buffer, and by what factor?
+
+# %%
+sizes = [64 * KiB, 512 * KiB, 4 * MiB, 32 * MiB, 128 * MiB]
+on_five = race(
+    "all_reduce", {"Blink": blink.blink_all_reduce(five)}, five, sizes=sizes, proto="Simple", channels=12
+)
+on_five
+
+# %%
+finish = {
+    "NCCL's choice": on_five.nccl,
+    "NCCL at its best": on_five.nccl_best,
+    "Blink": on_five.entrants["Blink"],
+}
+Table(
+    ["Runner", "Algorithm", "Time"],
+    [[name, times[-1].plan.algorithm, format_time(times[-1].time_us)] for name, times in finish.items()],
+    f"The finish at {format_size(sizes[-1])} (simulated, uncalibrated)",
+)
+
+# %% [markdown]
+# The ring makes every GPU send 2(k-1)/k = 1.6 buffers, even the one with the worst connection. In a tree, GPU 4 sends one buffer, and the
+# well-connected GPUs do the rest. The bytes add up to the same total, but they are shared out to suit the wires, and Blink is about 1.6 times as fast as NCCL's choice.
+# **The ring is not always optimal, even for large buffers.**
+#
+# Now look at the table's middle row. Forced to use its own Tree, NCCL comes within about a tenth of Blink. Most of our victory was over the tuner, and
+# was to be had by setting `NCCL_ALGO`. Before you believe that anything beats NCCL, ask what NCCL was allowed to do.
+
+# %%
+show_source(blink.pack_trees, blink.blink_all_reduce)
+
+# %% [markdown]
+# **This is the end of the 60-minute core.**
+#
+# ## SCCL: let the computer look (optional)
+#
+# **SCCL** (Cai and others, 2021) writes down the rules, and has a program search for a schedule that obeys them. Our rules
+# are a small version of its own, for AllGather. Every GPU starts with one block. In one of SCCL's **steps**, which is like our round, each link may carry one block, which its sender must have held before the step.
+# Unlike the textbook's single port, a GPU can use all its links at once.
+#
+# ### Exercise 4: The fewest steps
+#
+# Return the fewest steps in which all k ranks can get all k blocks. `links` lists pairs `(sender, receiver)`, each one way only, and they lead from every rank to every other.
+# A **state** says which blocks each rank holds. Find every state that one step can reach, then every state that two can, and so on. k is at most 5. About twelve lines; `product` from `itertools` will help.
+
+
+# %%
+def fewest_steps(k, links):
+    start = tuple(frozenset([rank]) for rank in range(k))  # a state: frozen, so that it can go in a set
+    ### BEGIN SOLUTION
+    states, steps = {start}, 0
+    while (frozenset(range(k)),) * k not in states:
+        reached = set()
+        for held in states:
+            choices = [held[a] - held[b] or {b} for a, b in links]  # b's own block stands for "nothing"
+            for blocks in product(*choices):
+                after = list(held)
+                for (_, receiver), block in zip(links, blocks, strict=True):
+                    after[receiver] |= {block}
+                reached.add(tuple(after))
+        states, steps = reached, steps + 1
+    return steps
+    ### END SOLUTION
+
+
+check("fewest_steps", fewest_steps)
+
+# %% [markdown]
+# The number of states explodes as k grows. SCCL hands the problem to a logic solver. Our `sccl.search` just drops any state that a lower bound shows to be hopeless, which is enough for eight GPUs.
+#
+# > **Predict.** The ring needs seven steps on a whole DGX-1. Each GPU has six NVLinks, which lead to four of the other GPUs. How few steps will the search find?
+
+# %%
+dgx1 = nm.Cluster.preset("dgx-1")
+shortest = sccl.search(nvlinks_of(dgx1))
+Stepper(all_gather_frames(nvlinks_of(dgx1), shortest), still=1)
+
+# %%
+searched = {"The search's schedule": sccl.sccl_all_gather(shortest)}
+print(race("all_gather", searched, dgx1, sizes=[KiB, 8 * KiB, 512 * KiB, 4 * MiB], proto="LL", channels=1))
+
+# %% [markdown]
+# Two steps, and one cannot be enough, since not all GPUs are neighbours. Yet the time falls by much less than seven to two, because starting
+# the kernel costs more than all the hops. And on large blocks this schedule, on its one channel, loses. We asked only for few steps, and that is what we got.
+#
+# ## How MPI and Gloo differ (optional)
+#
+# The classics that you raced come from two other libraries. **MPI** is a standard from supercomputing, with many implementations. **Gloo** is the library that PyTorch uses for tensors on the CPU.
+#
+# | | NCCL | MPI | Gloo |
+# |:--|:--|:--|:--|
+# | Who runs the algorithm | A kernel on the GPU | Usually the CPU | The CPU |
+# | A GPU's buffer | Is used where it lies | Needs a "CUDA-aware" build | Usually goes through host memory |
+# | A plain call returns | Once it is queued on a stream | When this rank's part is done | When this rank's part is done |
+# | A send finds its receive | By order alone | By a numbered tag, then order | By a numbered tag, then order |
+# | Typical AllReduce | Ring, Tree, or in a switch | Recursive doubling if small, halving and doubling if large | Ring, or halving and doubling |
+#
+# The paper cites a comparison by Lee and Lee: NCCL leads inside a node, above all for a large AllReduce, and suffers in virtual machines and containers.
+# Our races compared algorithms, all on NCCL's machinery, so they say nothing about the speed of those libraries.
+#
+# ## Capstone: three medals (optional)
+#
+# Your opponent is now on its home ground. A DGX A100 has eight GPUs, which all reach one another through an NVSwitch. Ranks 0 to 7 are in the first node and 8 to 15 in the second.
+# GPUs with the same place in their nodes, such as 3 and 11, form a **rail**, and have a good path to each other over the network.
+#
+# One more classic belongs here. A **hierarchical** AllReduce does a ReduceScatter in each node, an AllReduce along each rail, and an AllGather in each node. Here is how
+# it fares, beside halving and doubling.
+
+# %%
+rivals = {
+    "Halving and doubling": halving_doubling.halving_doubling_all_reduce,
+    "Hierarchical": hierarchical.hierarchical_all_reduce(8),
+}
+medal_table(rivals)
+
+# %% [markdown]
+# Neither earns a medal. You will need an idea of your own.
+#
+# ### Exercise 5: Beat NCCL
+#
+# Write one AllReduce that reaches the targets in the table's last column. Medals are won in order, and bronze is a pass. The verifier must accept each schedule, and a rank may have
+# only one team. About eight lines for bronze, twelve for silver and thirty for gold; there is a hint for each.
+#
+# - You may do different things for different `rank.size` and `loop.call.size`, the buffer's bytes. NCCL does.
+# - `loop.pieces(n)` cuts the loop into n chunks.
+# - A primitive with several sources adds up all their messages, and one with several destinations sends to them all.
+# - Every step costs time, even a small one, so a primitive that does several things is better than several primitives.
+
+
+# %%
+def my_all_reduce(rank, loop):
+    node, place = divmod(rank.number, 8)
+    ### BEGIN SOLUTION
+    mates = [8 * node + (place + ahead) % 8 for ahead in range(1, 8)]
+    twin = [(rank.number + 8) % 16]
+    if loop.call.size < 2 * MiB or rank.size == 8:  # few hops: straight to the owner of each piece, and back
+        pieces = loop.pieces(8)
+        for mate in mates:
+            rank.peers(destinations=[mate]).send(pieces[mate % 8])
+        if rank.size == 8:
+            rank.peers(mates, mates).recv_reduce_copy_send(pieces[place])
+        else:
+            rank.peers(mates, twin).recv_reduce_copy_send(pieces[place])
+            rank.peers(twin, mates).recv_reduce_copy_send(pieces[place].from_output())
+        for mate in mates:
+            rank.peers(sources=[mate]).recv(pieces[mate % 8])
+        return
+    behind, ahead = mates[-1:], mates[:1]
+    ring, pieces = rank.peers(behind, ahead), loop.pieces(16)
+    halves = pieces[:8], pieces[8:]
+    for half in halves:  # the first half crosses the network while the second is added up
+        ring.send(half[place - 1])
+        for back in range(2, 8):
+            ring.recv_reduce_send(half[place - back])
+        rank.peers(behind, twin).recv_reduce_copy_send(half[place])
+    for half in halves:
+        rank.peers(twin, ahead).recv_reduce_copy_send(half[place].from_output())
+        for back in range(1, 7):
+            ring.recv_copy_send(half[place - back])
+        ring.recv(half[place - 7])
+    ### END SOLUTION
+
+
+check("beat_nccl", my_all_reduce)
+
+# %% [markdown]
+# Whatever you won, you won it in a simulator. Its costs were fitted to measurements of NCCL's algorithms, not of yours, and your large slots would take up real memory.
+# A medal is a good reason to try an idea on hardware, and no more than that.
+
+# %%
+show_source(hierarchical.hierarchical_all_reduce)
+
+# %% [markdown]
+# ## Where this is going
+#
+# The paper closes with what it wants from the collective libraries of the future.
+#
+# - **More automatic choice of algorithm.** On five GPUs, the tuner cost us more than the algorithm did. Blink and SCCL go further, and make the algorithm to fit the machine.
+# - **Fault tolerance.** Every schedule here needs every rank. Lose one, and the others wait for ever ([chapter 15](15_hangs.ipynb)).
+# - **Computing in the network, and smart NICs**, network cards with processors of their own. Once an algorithm has reached the bound, the only way forward is to change the hardware that the bound assumed.
+#
+# ## Recap
+#
+# | AllReduce | Rounds | Bytes that a rank sends | Best for |
+# |:--|:-:|:-:|:--|
+# | The bounds | ⌈log₂ k⌉ | 2(k-1)N/k on average | |
+# | Ring | 2(k-1) | 2(k-1)N/k | Large buffers, equal wires, any k |
+# | Recursive doubling | log₂ k | N log₂ k | Small buffers |
+# | Halving and doubling | 2 log₂ k | 2(k-1)N/k | Powers of two, on an even network |
+# | Packed trees | Twice the depth | As suits its wires | Large buffers, irregular wires |
+#
+# - Work out the bounds first. They say at which sizes there is anything to win.
+# - A passing run proves little. The verifier covers all data and all timings, for one k and one size at a time.
+# - Race against NCCL at its best, and not only against its default.
+#
+# ## Questions you can now answer
+#
+# <details><summary>Why does the benchmark multiply by 2(k-1)/k, whichever algorithm NCCL used?</summary>
+#
+# The factor belongs to the bandwidth bound, and not to any one algorithm. So busbw is the least speed that equal ports would need in order to match the measured time.
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl-tests/issues/274).)
+#
+# </details>
+#
+# <details><summary>How can two nodes report a busbw above the speed of their NIC?</summary>
+#
+# The ports are not equal. Between two nodes only N bytes need cross each way, and NCCL's Tree sends no more, while busbw assumes nearly 2N.
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl-tests/issues/196).)
+#
+# </details>
+#
+# <details><summary>Does NCCL always pick its fastest algorithm?</summary>
+#
+# It picks the one with the lowest estimate, afresh for each size. On our five GPUs that was Ring, although Tree was much faster in the simulator.
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/457), as how NCCL chooses.)
+#
+# </details>
+#
+# ## Read on
+#
+# - Sections VII and VIII of [the paper](https://arxiv.org/abs/2507.04786), for related work and the outlook.
+# - [Blink](https://arxiv.org/abs/1910.04940) and [SCCL](https://arxiv.org/abs/2008.08708), in their authors' words.
+# - [msccl-tools](https://github.com/microsoft/msccl-tools), which checks algorithms written as Python functions and compiles them for real GPUs.
+# - [Your own algorithm](../docs/your-own-algorithm.md), for everything that `verify` and `race` can do.
