@@ -81,10 +81,7 @@ def test_nothing_of_nccls_beats_the_bounds(preset, nodes):
             result = race(collective, {}, cluster, sizes=[KiB, GiB], env=env)
             for choice, best, bounds in zip(result.nccl, result.nccl_best, result.bounds, strict=True):
                 assert choice.time_us >= best.time_us
-                if (
-                    best.plan.algorithm != "PAT"
-                ):  # predict extrapolates its loops, so the engine answers for it
-                    assert best.time_us >= max(bounds) > 0, best
+                assert best.time_us >= max(bounds) > 0, best
 
 
 @pytest.mark.parametrize("collective", ["all_gather", "reduce_scatter"])

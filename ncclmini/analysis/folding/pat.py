@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ncclmini.analysis.folding.fold import Edge, Fold
 from ncclmini.analysis.folding.itineraries import Itineraries
+from ncclmini.analysis.folding.rehearsal import busiest
 from ncclmini.analysis.folding.symmetry import Group
 from ncclmini.planning.plan import Plan
 
@@ -35,7 +36,9 @@ def _time_on(itineraries: Itineraries, plan: Plan, ranks: int) -> float:
     if loops == fold.full_loops:
         return time
     steady = [script for script in fold.scripts if len(script.ends) >= loops * len(script.full) > 0]
-    return time + (fold.full_loops - loops) * max(script.pace(loops // 2, loops) for script in steady)
+    pace = max(script.pace(loops // 2, loops) for script in steady)
+    # While the FIFOs still fill, a team can keep a pace that its links cannot.
+    return time + (fold.full_loops - loops) * max(pace, busiest(script.full for script in fold.scripts))
 
 
 class PatFold(Fold):
