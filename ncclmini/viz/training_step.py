@@ -16,8 +16,8 @@ _MOST_STAGES = 4
 _STREAMS = ("compute", "tensor", "expert", "data", "send on", "send back")
 # Paul Tol's colours. None is a rank's, because a row stands for many ranks.
 _KINDS = {
-    "forward": ("forward", "#bbccee"),
-    "backward": ("backward", "#6699cc"),
+    "forward": ("forward", "#99bbee"),
+    "backward": ("backward", "#3d6fa8"),
     "all_reduce": ("AllReduce", "#882255"),
     "all_gather": ("AllGather", "#44aa99"),
     "reduce_scatter": ("ReduceScatter", "#999933"),
@@ -114,7 +114,7 @@ def _draw_row(
     pixel_us = span_us / (_RIGHT - _LEFT)
     canvas.rect(_LEFT, top, _RIGHT - _LEFT, _BAR, fill=FAINT, radius=0)
     if kernels[0].stream == "compute":
-        canvas.rect(_LEFT, top, min(end_us, span_us) / pixel_us, _BAR, fill=tint(ALERT, 0.3), radius=0)
+        canvas.rect(_LEFT, top, min(end_us, span_us) / pixel_us, _BAR, fill=tint(ALERT, 0.2), radius=0)
     for bar in _bars(kernels, pixel_us):
         if bar.start_us >= span_us:
             break
@@ -131,7 +131,7 @@ def _draw_row(
 def _draw_legend(canvas: Canvas, kinds: set[str]) -> None:
     keys = [key for kind, key in _KINDS.items() if kind in kinds]
     left = 16.0
-    for name, colour in [*keys[:2], ("waiting", tint(ALERT, 0.3)), *keys[2:]]:
+    for name, colour in [*keys[:2], ("waiting", tint(ALERT, 0.2)), *keys[2:]]:
         canvas.rect(left, 37, 14, 12, fill=colour, radius=2)
         canvas.text(left + 19, 43, name, size=12, fill=MUTED)
         left += 32 + text_width(name, 12)

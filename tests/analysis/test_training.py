@@ -229,9 +229,12 @@ def test_the_goal_schedule_takes_as_long_under_loggops(options):
 
 
 @pytest.mark.parametrize("sharding", ["ddp", "fsdp"])
-def test_loggops_is_somewhat_slower_where_streams_share_a_port(sharding):
-    own, replayed = own_and_loggops_times(tensor=2, pipeline=2, expert=2, micro_batches=3, sharding=sharding)
-    assert own <= replayed < 1.3 * own
+def test_loggops_is_slower_only_where_streams_share_a_port(sharding):
+    layout = {"tensor": 2, "pipeline": 2, "expert": 2, "sharding": sharding}
+    overlapped, overlapped_replay = own_and_loggops_times(**layout)
+    in_turn, in_turn_replay = own_and_loggops_times(**layout, overlap=False)
+    assert in_turn_replay == pytest.approx(in_turn, rel=0.001)
+    assert overlapped < overlapped_replay < in_turn
 
 
 def test_a_step_draws_itself_and_its_title_stays_text():
