@@ -1,0 +1,98 @@
+"""Judges a learner's GOAL schedule of two GPUs that swap their buckets during the backward pass."""
+
+from typing import Any
+
+from ncclmini.course.compare import show
+from ncclmini.course.exercise import NotYet, trying
+from ncclmini.errors import Hang, InvalidArgument
+from ncclmini.formats.goal import LogGOPS, evaluate
+from ncclmini.formats.goal.reader import Operation, read
+
+Buckets = list[tuple[int, int]]  # the nanoseconds that each takes to compute, and its bytes
+
+UPDATE_NS = 100
+_NETWORK = LogGOPS(L=500, o=0, g=0, G=1)
+_CASES: list[Buckets] = [
+    [(1000, 2001)],
+    [(1000, 2001), (3000, 1001)],
+    [(900, 4001), (700, 3001), (800, 501)],
+    [(2000, 1001), (500, 2501), (4000, 301), (600, 901), (700, 1501)],
+]
+
+
+def judge_goal_step(answer: Any) -> str:
+    if not callable(answer):
+        raise NotYet(f"the answer should be a function, not {show(answer)}. Pass its name without ().")
+    for buckets in _CASES:
+        case = f"buckets = {buckets}"
+        with trying(case):
+            blocks = [answer(1 - rank, list(buckets)) for rank in (0, 1)]
+        if not all(isinstance(lines, list) and all(isinstance(x, str) for x in lines) for lines in blocks):
+            raise NotYet(f"return a list of strings, one for each line, not {show(blocks[0])}.")
+        text = ["num_ranks 2", "rank 0 {", *blocks[0], "}", "rank 1 {", *blocks[1], "}"]
+        try:
+            operations = read(text).operations
+            for rank in (0, 1):
+                _check_rank([one for one in operations if one.rank == rank], 1 - rank, buckets)
+            time_ns = evaluate(text, _NETWORK).time_ns
+        except (InvalidArgument, Hang, NotYet) as problem:
+            listing = "\n".join(f"{number:4}  {line}" for number, line in enumerate(text[:24], 1))
+            raise NotYet(f"with {case}: {problem}\n{listing}") from None
+        if time_ns > _best_ns(buckets):
+            raise NotYet(
+                f"with {case}, it takes {time_ns:,} ns, and {_best_ns(buckets):,} are enough. "
+                "Something waits for no reason. Does the next bucket's computation need any message?"
+            )
+    serial_ns = sum(ns + size - 1 + _NETWORK.L for ns, size in buckets) + UPDATE_NS
+    return (
+        f"1, 2, 3 and 5 buckets, with no wait missing and none to spare. With five, LogGOPS gives {time_ns:,} ns, "
+        f"against {serial_ns:,} without overlap."
+    )
+
+
+def _best_ns(buckets: Buckets) -> int:
+    computed = sent = 0
+    for ns, size in buckets:
+        computed += ns
+        sent = max(sent, computed) + size - 1
+    return sent + _NETWORK.L + UPDATE_NS
+
+
+def _check_rank(operations: list[Operation], peer: int, buckets: Buckets) -> None:
+    def only(kind: str, amount: int) -> Operation:
+        found = [one for one in operations if (one.kind, one.amount) == (kind, amount)]
+        if len(found) != 1:
+            unit = "ns" if kind == "calc" else "bytes"
+            raise NotYet(f"each rank needs one {kind} of {amount} {unit}, and has {len(found)}.")
+        return found[0]
+
+    update, before = only("calc", UPDATE_NS), None
+    for number, (ns, size) in enumerate(buckets):
+        calc, send, recv = only("calc", ns), only("send", size), only("recv", size)
+        if {send.peer, recv.peer} != {peer}:
+            raise NotYet("a rank's messages must go to its peer, and come from it.")
+        if calc.cpu or update.cpu or not (send.cpu and recv.cpu):
+            raise NotYet(
+                "leave the calcs on lane 0, and give sends and receives `cpu 1`, or they queue there."
+            )
+        if before and calc not in _later_than(before):
+            raise NotYet(
+                f"nothing makes bucket {number}'s calc follow the one before. Line order means nothing."
+            )
+        if send not in _later_than(calc):
+            raise NotYet(f"bucket {number} may be sent before it has been computed.")
+        if update not in _later_than(recv):
+            raise NotYet(f"the update may start before the peer's bucket {number} has arrived.")
+        before = calc
+    if before and update not in _later_than(before):
+        raise NotYet("the update may start before this rank's own last gradients are ready.")
+
+
+def _later_than(operation: Operation) -> set[Operation]:
+    found: set[Operation] = set()
+    to_visit = [operation]
+    while to_visit:
+        new = set(to_visit.pop().after_finish) - found
+        found |= new
+        to_visit += new
+    return found

@@ -1,0 +1,45 @@
+"""Training steps side by side: against the bucket size, and as a table."""
+
+from collections.abc import Mapping, Sequence
+
+from ncclmini.analysis.training.step import Step
+from ncclmini.units import GiB, format_size, format_time
+from ncclmini.viz.axis import Axis
+from ncclmini.viz.chart import Curve, Guide, Mark, line_chart
+from ncclmini.viz.svg import Picture
+from ncclmini.viz.table import Table
+
+
+def bucket_curve(steps: Mapping[int, Step], formula: Sequence[float] = ()) -> Picture:
+    """`steps` has the same job for each bucket size. A `formula`'s times take the place of the calls'."""
+    sizes, times = list(steps), [step.time_us for step in steps.values()]
+    best = min(steps, key=lambda size: steps[size].time_us)
+    calling = [step.communication_us for step in steps.values()]
+    return line_chart(
+        [
+            Curve("the whole step", sizes, times, "simulated", "#004488", joined=True),
+            Curve("the formula", sizes, formula, "formula", "#ddaa33")
+            if formula
+            else Curve("its AllReduces, added up", sizes, calling, "dashed", "#882255"),
+        ],
+        x=Axis("Bucket size", "bytes", log=True, ticks=sizes[::2]),
+        y=Axis(f"Time, {steps[best].time_label}", "µs"),
+        marks=[Mark(f"best: {format_size(best)}", best, steps[best].time_us, above=True)],
+        guides=[Guide("computation alone", y=steps[best].compute_us)],
+        title="One step, against the size of its buckets",
+        alt=(
+            f"The step takes {format_time(times[0])} with buckets of {format_size(sizes[0])}, "
+            f"{format_time(min(times))} with {format_size(best)}, "
+            f"and {format_time(times[-1])} with {format_size(sizes[-1])}."
+        ),
+    )
+
+
+def compare_steps(heading: str, steps: Mapping[object, Step]) -> Table:
+    headers = [heading, "Step (ms)", "Calls run for (ms)", "Exposed (ms)", "Memory per GPU (GiB)"]
+    rows = []
+    for name, step in steps.items():
+        times = (f"{us / 1000:,.0f}" for us in (step.time_us, step.communication_us, step.exposed_us))
+        rows.append([name, *times, f"{step.memory.total / GiB:,.0f}"])
+    labels = dict.fromkeys(step.time_label for step in steps.values())
+    return Table(headers, rows, f"Times are {max(labels, key=len)}")

@@ -1,0 +1,84 @@
+"""Chapter 13: the best bucket size is in the middle, and the other claims of its prose."""
+
+from itertools import product
+
+import pytest
+
+import ncclmini as nm
+from ncclmini.analysis.training import Transformer, training_step
+from ncclmini.course.exercises.ch13_training_step import BEST_LAYOUT, MEMORY_BUDGET, large_step
+from ncclmini.formats.goal import LogGOPS, evaluate
+from ncclmini.units import MiB
+
+CLUSTER = nm.Cluster.preset("dgx-h100", nodes=8)
+SMALL = Transformer(layers=24, width=1024, heads=16, sequence=1024)
+MEDIUM = Transformer(layers=32, width=4096, heads=32)
+
+
+def by_bucket(batch):
+    return {2**n: training_step(SMALL, CLUSTER, batch=batch, bucket=2**n * MiB) for n in range(11)}
+
+
+def test_the_best_bucket_size_is_in_the_middle():
+    steps = by_bucket(batch=2)
+    times = {size: step.time_us for size, step in steps.items()}
+    best = min(times, key=times.get)
+    assert 25 < best <= 256
+    assert times[1] > 1.4 * times[1024] > 1.4 * 1.1 * times[best]
+    assert steps[1024].communication_us < steps[best].communication_us
+    assert steps[1024].exposed_us / times[1024] == pytest.approx(1 / 4, abs=0.04)
+    assert times[1] < 28_000  # the widget's axis
+
+
+def test_a_larger_batch_flattens_the_left_of_the_curve():
+    steps = by_bucket(batch=8)
+    assert steps[1].time_us < 1.03 * min(step.time_us for step in steps.values())
+
+
+def test_fsdp_needs_a_tenth_of_the_memory_for_little_more_time():
+    ddp, zero1, fsdp = (training_step(MEDIUM, CLUSTER, sharding=name) for name in ("ddp", "zero1", "fsdp"))
+    assert 1.005 < fsdp.time_us / ddp.time_us < 1.03
+    assert fsdp.memory.total / ddp.memory.total == pytest.approx(0.1, abs=0.01)
+    assert zero1.communication_us < fsdp.communication_us
+    assert zero1.time_us > fsdp.time_us
+
+
+def test_fsdp_against_the_speed_of_the_nics():
+    def step(gbps, batch=1):
+        cluster = nm.Cluster.preset("dgx-h100", nodes=8, nic_gbps=gbps)
+        return training_step(MEDIUM, cluster, sharding="fsdp", batch=batch)
+
+    assert step(800).time_us > 0.98 * step(400).time_us
+    assert 1.7 < step(100).time_us / step(400).time_us < 2
+    assert step(100, batch=4).exposed_us < 0.05 * step(100, batch=4).time_us
+
+
+@pytest.mark.parametrize(("tensor", "low", "high"), [(1, 0.999, 1.001), (4, 1.1, 1.5)])
+def test_loggops_agrees_until_two_streams_share_a_port(tensor, low, high):
+    tiny = Transformer(layers=4, width=256, heads=8, sequence=256, vocabulary=512)
+    eight = nm.Cluster.ideal(8, bandwidth=5)
+    step = training_step(tiny, eight, tflops=3, bucket="1 MiB", tensor=tensor)
+    assert low < evaluate(step.goal(), LogGOPS.of(eight)).time_ns / 1000 / step.time_us < high
+
+
+def test_tensor_parallelism_is_exposed():
+    inside, across = (training_step(MEDIUM, CLUSTER, tensor=degree, batch=degree) for degree in (8, 32))
+    assert 0.26 < inside.exposed_us / inside.time_us < 1 / 3
+    assert across.exposed_us > across.compute_us == pytest.approx(inside.compute_us)
+
+
+def test_the_best_expert_degree_is_in_between():
+    mixture = Transformer(layers=16, width=2048, heads=16, experts=64, active_experts=2)
+    times = {n: training_step(mixture, CLUSTER, expert=n, batch=4).time_us for n in (1, 8, 16, 64)}
+    assert min(times, key=times.get) == 16
+
+
+def test_no_layout_that_fits_beats_the_one_that_sets_the_target():
+    # Sharded gradients cost more with every micro-batch, so only their shallow layouts can compete.
+    choices = [
+        *product((2, 4, 8), (1, 2, 4, 8), ("ddp", "zero1")),
+        *product((1, 2, 4), (1, 2), ("zero2", "fsdp")),
+    ]
+    steps = (large_step(*choice) for choice in choices)
+    best_us = min(step.time_us for step in steps if step.memory.total <= MEMORY_BUDGET)
+    assert large_step(**BEST_LAYOUT).time_us == best_us
