@@ -31,7 +31,7 @@ def _time_on(itineraries: Itineraries, plan: Plan, ranks: int) -> float:
     fold = PatFold(
         itineraries, itineraries.planner.miniature(-(-ranks // itineraries.gpus_per_machine)), plan
     )
-    loops = min(fold.full_loops, max(2, 64 // ranks))
+    loops = min(fold.full_loops, max(2, 256 // ranks))
     time = fold.run(loops)
     if loops == fold.full_loops:
         return time
