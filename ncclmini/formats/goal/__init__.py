@@ -12,9 +12,15 @@ from a function that lists one rank's items (`ncclmini.formats.goal.items`):
     file.writelines(export_program(cluster, items_of, launch="process", env=None))
 
 The items of a stream run in order, and streams run side by side. A `name` is any hashable value, and means something
-only within its rank. Every member of `ranks` must list the same collectives on them in the same order. A Send does not
-wait for its Recv. Both functions yield lines that end in a newline, and hold no more than a loop's steps at a time.
+only within its rank. Every member of `ranks` must list the same collectives on them in the same order. As in NCCL, a
+Send that overfills its FIFO waits for its Recv. Both functions yield lines that end in a newline, a loop at a time.
 
 `evaluate(text_or_lines, LogGOPS(...))` gives each rank's finishing time in ns, as `.finish_ns`, and the largest as
 `.time_ns`. `LogGOPS.of(cluster)` has the parameters that go with an export for that cluster.
 """
+
+from ncclmini.formats.goal.evaluator import evaluate
+from ncclmini.formats.goal.parameters import LogGOPS
+from ncclmini.formats.goal.program import export, export_program
+
+__all__ = ["LogGOPS", "evaluate", "export", "export_program"]

@@ -1,0 +1,55 @@
+"""Time a GOAL file under the LogGOPS model, as LogGOPSim would. Times are in nanoseconds.
+
+example: ncclmini loggops ring.goal -L 3700 -o 200 -g 5 -G 0.04
+"""
+
+import io
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from ncclmini.cli.cluster_flags import positive
+from ncclmini.formats.goal import LogGOPS, evaluate
+from ncclmini.formats.goal.reader import MAX_STATEMENTS
+
+SUMMARY = "time a GOAL file under LogGOPS"
+
+_MEANINGS = {
+    "L": "a message's flight",
+    "o": "each end's cpu time for a message",
+    "g": "a nic's time for a message",
+    "G": "a nic's time for a byte",
+    "O": "each end's cpu time for a byte",
+    "S": "the bytes of the largest eager message",
+}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", help="a GOAL file, or - for standard input")
+    for name, meaning in _MEANINGS.items():
+        kind, default = float if name == "G" else int, getattr(LogGOPS, name)
+        add(f"-{name}", type=kind, default=default, metavar="N", help=f"{meaning} (default: {default})")
+    add(
+        "--max-statements",
+        type=positive,
+        default=MAX_STATEMENTS,
+        metavar="N",
+        help=f"refuse a longer file (default: {MAX_STATEMENTS})",
+    )
+
+
+def run(arguments: Namespace) -> None:
+    parameters = LogGOPS(**{name: getattr(arguments, name) for name in _MEANINGS})
+    if arguments.file == "-" and isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(encoding="utf-8", errors="replace", newline=None)
+    source = sys.stdin if arguments.file == "-" else Path(arguments.file)
+    print_times(evaluate(source, parameters, max_statements=arguments.max_statements).finish_ns, parameters)
+
+
+def print_times(finish_ns: Sequence[int], parameters: LogGOPS) -> None:
+    print(f"LogGOPS: {parameters}")
+    for rank, time in enumerate(finish_ns):
+        print(f"Rank {rank}: {time} ns")
+    print(f"Time (simulated): {max(finish_ns)} ns")

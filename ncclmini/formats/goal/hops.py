@@ -1,0 +1,98 @@
+"""Fits a connection's transport into GOAL, which has one latency and one bandwidth for all pairs of ranks.
+
+The one bandwidth is the network's, and the one latency is the shortest flight between two GPUs. Any other link, and
+any longer wait, becomes a calc. Where no network is crossed, the message itself is only a signal of one byte.
+"""
+
+from dataclasses import dataclass
+
+from ncclmini.engine.fitted import costs_of
+from ncclmini.engine.links import latency_of
+from ncclmini.formats.goal.writer import LARGEST_UNIT
+from ncclmini.hardware.cluster import Cluster
+from ncclmini.hardware.link import Link
+from ncclmini.planning.heads import RANK
+from ncclmini.planning.plan import SEND_RECV
+from ncclmini.planning.planner import Planner, topology_of
+from ncclmini.protocols import ll, ll128
+from ncclmini.settings import Settings
+from ncclmini.transports import Wiring
+from ncclmini.transports.route import Stage
+
+SIGNAL_NIC = LARGEST_UNIT  # so that a signal never queues behind data
+
+
+@dataclass(frozen=True)
+class Hop:
+    """The sender's calcs cross the links `before` the message, and the receiver's those `after` it."""
+
+    before: tuple[Link, ...]
+    after: tuple[Link, ...]
+    latency_ns: int  # of all the stages together
+    nics: tuple[int, int] | None  # the sender's and the receiver's. None: the message is a signal
+    protocol: str | None  # None: flags take no room
+
+    def wire_size(self, payload: int) -> int:
+        if self.protocol == "LL":
+            return ll.wire_size(payload)
+        return ll128.wire_size(payload) if self.protocol == "LL128" else payload
+
+
+def hop_between(
+    planner: Planner, sender: int, receiver: int, channel: int, algorithm: str, protocol: str
+) -> Hop:
+    way = Wiring(planner, "GOAL", costs_of(planner.cluster)).way(sender, receiver, channel, algorithm, "")
+    stages, actors = way.itinerary(protocol).stages, planner.actors
+    machines = {actors.gpu(actor) // planner.cluster.gpus_per_node for actor in (sender, receiver)}
+    before, after, nics = stages, stages[:0], None
+    if planner.cluster.network:
+        before, nics = (), (0, 0)
+    elif actors.kind(sender) != RANK:  # a switch has a link to each GPU, so the link is the GPU's to pay for
+        before, after = (), stages
+    elif actors.kind(receiver) == RANK and len(machines) > 1:
+        transport, wire = planner.transport(sender, receiver, channel, algorithm), _network_stage(stages)
+        before, after = stages[:wire], stages[wire + 1 :]
+        nics = transport.nic_out or 0, transport.nic_in or 0
+        if algorithm == SEND_RECV and transport.relay is not None:
+            # GOAL's ranks share no ports. If every GPU borrowed every NIC (PXN), each would count many times over.
+            topology = topology_of(planner.cluster, planner.settings)
+            nics = topology.transport(actors.gpu(sender), actors.gpu(receiver)).nic_out or 0, nics[1]
+    latency_ns = round(sum(map(latency_of, stages)) / 1000)
+    return Hop(
+        _bottlenecks(before), _bottlenecks(after), latency_ns, nics, protocol if way.overheads else None
+    )
+
+
+def shared_wire(cluster: Cluster) -> tuple[int, int, float]:
+    """What every message costs, in ns: its flight, and its nic's time for the message and for each byte."""
+    planner, costs = Planner(cluster, Settings.read()), costs_of(cluster)
+    if cluster.network:
+        port = cluster.network.port
+        return round(1000 * port.latency_us), round(1000 * port.per_message_us), 1 / port.bandwidth
+    assert costs
+    if cluster.nodes == 1:
+        return round(1000 * costs.nvlink_us), 0, 0.0
+    way = Wiring(planner, "GOAL", costs).way(0, cluster.gpus_per_node, 0, SEND_RECV, "")
+    stages = way.itinerary("Simple").stages
+    wire = stages[_network_stage(stages)]
+    flight_ns = 1000 * costs.nvlink_us if cluster.gpus_per_node > 1 else latency_of(wire) / 1000
+    return round(flight_ns), 0, float(f"{1 / _slowest(wire).bandwidth:.6g}")
+
+
+def crossing_ns(link: Link, size: int) -> int:
+    return round(1000 * link.per_message_us + size / link.bandwidth)
+
+
+def _network_stage(stages: tuple[Stage, ...]) -> int:
+    """It is the one that leaves by a NIC's cable, a link such as "node 3 nic0 out"."""
+    return next(
+        i for i, stage in enumerate(stages) if any(link.name.endswith(" out") for link in stage.links)
+    )
+
+
+def _bottlenecks(stages: tuple[Stage, ...]) -> tuple[Link, ...]:
+    return tuple(_slowest(stage) for stage in stages if stage.links)
+
+
+def _slowest(stage: Stage) -> Link:
+    return min(stage.links, key=lambda link: link.bandwidth)

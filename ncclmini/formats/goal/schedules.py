@@ -1,0 +1,120 @@
+"""Turns a rank's recorded schedule into operations: for each slice of each step, receives, a calc and sends.
+
+A team's calcs follow one another, and nothing else orders its steps. That alone keeps the paper's distinction. A ring's
+loop ends with a receive, so the next loop waits for a whole lap. A chain or a tree's team only passes data on, so its
+next loop sets out while the last is still under way. Nothing but a full FIFO waits for a send.
+"""
+
+from collections.abc import Callable, Generator, Hashable, Iterator
+from dataclasses import dataclass
+
+from ncclmini.engine.fitted import costs_of
+from ncclmini.errors import InvalidUsage
+from ncclmini.formats.goal.connections import Desk, End
+from ncclmini.formats.goal.hops import Hop
+from ncclmini.loop import Loop
+from ncclmini.planning.chunks import SLOTS
+from ncclmini.planning.plan import Part, Plan
+from ncclmini.planning.planner import Planner
+from ncclmini.primitives import Algorithm, Rank
+from ncclmini.schedule import Step, Team
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One rank's share of a call. `name` is the same at all its ranks, and tells it from their other calls."""
+
+    desk: Desk
+    planner: Planner
+    rank: int
+    name: Hashable
+    stream: str
+    hop: Callable[[Planner, int, int, int, str, str], Hop]
+
+
+def recorded(planner: Planner, algorithm: Algorithm, plan: Plan, part: Part, rank: int) -> Iterator[Team]:
+    """What `primitives.record` gives for one part, but a loop at a time: the steps are dropped once seen."""
+    channel = planner.channels[part.channel % len(planner.channels)]
+    heads = planner.heads(plan.algorithm, rank, part.channel)
+    recorder = Rank(plan.call, rank, part.channel, channel, False, heads)
+    for elements in _loops(plan, part):
+        algorithm(recorder, Loop(plan.call, rank, channel.ring, elements, part))
+        for team in recorder.teams:
+            yield team
+            team.steps.clear()
+
+
+def _loops(plan: Plan, part: Part) -> Iterator[range]:
+    """`plan.loops`, without the list."""
+    if not part.count:
+        yield from plan.loops(part)
+        return
+    length = part.chunk_count * plan.chunks_per_loop
+    stop = plan.call.elements if part.stride else part.start + part.count
+    for start in range(part.start, stop, part.stride or length):
+        yield range(start, min(start + length, stop))
+
+
+class ChannelWriter:
+    """One channel's teams, from the operation `start` on. `seat` tells apart messages that share the channel."""
+
+    def __init__(self, launch: Launch, plan: Plan, part: Part, start: str, seat: Hashable = None) -> None:
+        self._launch, self._plan, self._part, self._start, self._seat = launch, plan, part, start, seat
+        self._costs, network = costs_of(launch.planner.cluster), launch.planner.cluster.network
+        self._in_slices = network is None or network.overheads  # as in the engine
+        self._ends: dict[tuple[int, int, int, bool], End] = {}
+        self._last: dict[str, str] = {}  # each team's latest calc
+
+    def write(self, algorithm: Algorithm) -> Generator[str, None, list[str]]:
+        """Yield the lines, and return the labels with which the teams end."""
+        launch = self._launch
+        for team in recorded(launch.planner, algorithm, self._plan, self._part, launch.rank):
+            for step in team.steps:
+                self._write_step(team, step)
+                yield from launch.desk.block.drain()
+        return list(self._last.values())
+
+    def _write_step(self, team: Team, step: Step) -> None:
+        desk, element_size = self._launch.desk, self._plan.call.element_size
+        sources = [self._end(team, peer, team.rank) for peer in step.sources]
+        destinations = [self._end(team, team.rank, peer) for peer in step.destinations]
+        who = self._launch.stream, team.channel, team.name, self._seat
+        whole = [(0, step.length)]
+        for start, stop in (
+            self._plan.slotting.slices(step.length, element_size) if self._in_slices else whole
+        ):
+            size = (stop - start) * element_size
+            needs = [
+                self._last.get(team.name, self._start),
+                *(end.receive(size, self._start) for end in sources),
+                *(end.room for end in destinations),
+            ]
+            work = desk.block.calc(self._work_ns(team, step, size), desk.cpus.of_team(*who), needs)
+            self._last[team.name] = work
+            for end in sources:
+                end.occupy(work)
+            for peer, end in zip(step.destinations, destinations, strict=True):
+                end.send(size, needs, work, (who, peer))
+
+    def _work_ns(self, team: Team, step: Step, size: int) -> int:
+        if self._costs is None or team.rank != self._launch.rank:  # a switch keeps up with its links
+            return 0
+        peers = len(step.sources) + len(step.destinations)
+        return round(1000 * self._costs.work_us(self._plan.protocol, size, self._plan.threads, peers))
+
+    def _end(self, team: Team, sender: int, receiver: int) -> End:
+        launch, plan, actors = self._launch, self._plan, self._launch.planner.actors
+        kinds, peer = (actors.kind(sender), actors.kind(receiver)), sender + receiver - team.rank
+        connection = 0 if any(kinds) else team.connection  # a rank has only one each way with a switch
+        key = sender, receiver, connection, sender == team.rank
+        if key not in self._ends:
+            hop = launch.hop(launch.planner, sender, receiver, team.channel, plan.algorithm, plan.protocol)
+            slots = plan.slotting.slots_per_slice if self._in_slices else plan.slotting.slots_per_chunk
+            name = launch.name, team.channel, connection, kinds
+            self._ends[key] = End(launch.desk, name, actors.gpu(peer), hop, SLOTS // slots, team.name)
+        if (owner := self._ends[key].team) != team.name:
+            raise InvalidUsage(
+                f"Rank {team.rank}'s teams {owner!r} and {team.name!r} use the same end of the FIFO from rank "
+                f"{sender} to rank {receiver}. Give that peer to one of them."
+            )
+        return self._ends[key]
