@@ -21,16 +21,16 @@ _LABEL = "[A-Za-z][A-Za-z0-9_]*"
 _KEYWORDS = ("send", "recv", "calc", "rank", "num_ranks")
 
 
-def _pattern(*tokens: str) -> re.Pattern[str]:
-    """A space in a token stands for any spaces and tabs, and # for a number."""
-    return re.compile(" ".join(tokens).replace(" ", r"[ \t]*+").replace("#", "([0-9]++)"))
+def _pattern(form: str) -> re.Pattern[str]:
+    """A space stands for any spaces and tabs, and # for a number."""
+    return re.compile(form.replace(" ", r"[ \t]*+").replace("#", "([0-9]++)"))
 
 
 _HEADER = _pattern("num_ranks #")
 _OPENING = _pattern(r"rank # \{")
-_NAMED = f"(?:({_LABEL}) :)?"
-_CALC = _pattern(_NAMED, "calc # (?:cpu #)?")
-_MESSAGE = _pattern(_NAMED, "(?:(send) # b to|recv # b from) # (?:tag #)? (?:cpu #)? (?:nic #)?")
+_NAMED = f"(?:({_LABEL}) : )?"
+_CALC = _pattern(_NAMED + "calc # (?:cpu #)?")
+_MESSAGE = _pattern(_NAMED + "(?:(send) # b to|recv # b from) # (?:tag #)? (?:cpu #)? (?:nic #)?")
 _DEPENDENCY = re.compile(rf"({_LABEL})[ \t]+(i?)requires[ \t]+({_LABEL})")
 
 # What to say about a line that cannot be read: the first that applies. The second list is for inside a block.
@@ -106,7 +106,8 @@ class _Reader:
         statements = self._statements(lines)
         first = next(statements, "")
         if not (header := _HEADER.fullmatch(first)):
-            raise self._unreadable(first, "GOAL starts with 'num_ranks N'.")
+            hint = " Pass a file's name as a Path." if re.fullmatch(r"\S+\.\w+", first) else ""
+            raise self._unreadable(first, f"GOAL starts with 'num_ranks N'.{hint}")
         self._ranks = self._number("num_ranks", header[1], MAX_RANKS, lowest=1)
         for text in statements:
             self._open_block(text)
