@@ -2,6 +2,7 @@ import re
 import tracemalloc
 from collections import Counter, deque
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -115,6 +116,27 @@ def test_a_full_fifo_holds_the_sender_under_rendezvous():
 def test_an_exchange_queues_at_the_senders_port(collective, turns):
     size = 4 * KiB * (1 if collective == "send_recv" else 12)
     assert time_of(export(collective, size, slow(12), root=3), slow(12)) == turns * hop_ns(4 * KiB)
+
+
+def test_a_channel_takes_eight_rounds_at_a_time():
+    cluster = slow(12, latency_us=1000)
+    assert time_of(export("all_to_all", 12 * KiB, cluster), cluster) == 11 * hop_ns(KiB) + 2 * 1_000_000
+
+
+def test_a_slow_receiver_holds_the_sender():
+    """The sender ends when its 17th slice lands, which has no slot until nine have been read."""
+    sender, _, receiver = "".join(export("broadcast", 17 * 512 * KiB, slow(2))).partition("rank 1 {")
+    receiver = receiver.replace("calc 0 cpu 49", "calc 1000 cpu 49")  # its one team
+    times = evaluate(f"{sender}rank 1 {{{receiver}", LogGOPS(L=0, o=0, g=0, G=0, S=0)).finish_ns
+    assert times == (9 * 1000, 17 * 1000)
+
+
+def test_the_examples_in_the_docs_print_what_they_say(capsys, monkeypatch, tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "goal.md").read_text(encoding="utf-8")
+    code = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    monkeypatch.chdir(tmp_path)
+    exec(code, {})
+    assert capsys.readouterr().out.split() == re.findall(r"  # (\d+)", code)
 
 
 def test_a_function_of_your_own():
