@@ -339,7 +339,7 @@ check("unequal_batches", unequal_batches)
 # | In practice | [12 The tuner](12_tuner.ipynb), [13 A training step](13_training_step.ipynb), [14 Different bits](14_different_bits.ipynb), [15 Hangs](15_hangs.ipynb) | How long will it take, why did my sum change, and why is my job stuck? |
 # | Beyond NCCL | [17 Beat NCCL](17_beat_nccl.ipynb) | Can you do better, and prove it? |
 #
-# Numbers 12 and 13 are reserved for advanced topics. Take the chapters in order, though each runs on its own. `progress()` lists those in your copy, and remembers your results in a file beside the notebooks.
+# Take the chapters in order, though each runs on its own. `progress()` lists those in your copy, and remembers your results in a file beside the notebooks.
 
 # %% tags=["nbval-ignore-output"]
 progress()
