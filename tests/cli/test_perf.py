@@ -228,7 +228,7 @@ def test_flags_about_measuring_change_nothing_and_are_named(output_of):
         ("--cluster 'two\nlines.json'", "Cannot load two lines.json"),
         ("--cluster ideal --nic-gbps 100", "no NICs"),
         ("--nic-gbps nan", "--nic-gbps must be"),
-        ("--nic-gbps 1e-300 --nodes 2", "too large to simulate"),
+        ("--nic-gbps 1e-300 --nodes 2", "takes too long to count"),
         ("--algo Rong", "Did you mean 'Ring'"),
         ("--env NCCL_ALGO", "NAME=VALUE"),
         ("--env NCCL_BUFFSIZE=big", "whole number"),
