@@ -1,0 +1,157 @@
+"""Turns a file, or text as people paste it, into a stream of clean lines."""
+
+import codecs
+import io
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from ncclmini.errors import InvalidArgument
+
+MAX_SIZE = 2 * 10**9  # bytes of a file, or characters of a stream
+MAX_LINE = 10**6  # characters
+BLOCK = 1 << 16
+
+Source = str | bytes | os.PathLike[str] | IO[str] | IO[bytes]
+
+_COLOUR_CODE = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\(B)")
+_ODD_SPACE = re.compile("[\xa0\u1680\u2000-\u200a\u202f\u205f\u3000]")
+_INVISIBLE = re.compile("[\x00\xad\u200b-\u200f\u2060\ufeff]")
+_CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:?\d\d| UTC)?"
+_STAMP = rf"(?:\d{{4}}[-/]\d\d[-/]\d\d[T ])?{_CLOCK}"
+_ONE_PREFIX = "|".join(
+    [
+        r"[>|]",  # quoted in a mail or a forum
+        r"\[\d{1,9},\d{1,9}\] ?<std(?:out|err)>:",  # mpirun --tag-output
+        r"\[\d{1,9}\](?:<std(?:out|err)>:|(?= |$)(?! NCCL ))",  # horovodrun, mpiexec -prepend-rank
+        r"\d{1,9}:(?=\s|$)",  # srun --label
+        r"\[[A-Za-z_]{1,20}\d{1,9}\]:",  # torchrun
+        r"\([\w .]{0,60}pid=\d{1,9}[^()]{0,60}\)",  # Ray
+        r"\[pod/[^\] ]{1,300}\]",  # kubectl logs --prefix
+        rf"\[{_STAMP}\]",
+        rf"{_STAMP}(?: std(?:out|err) [FP])?(?=\s|$)",  # docker logs --timestamps, Kubernetes, CI
+        r"[A-Za-z][\w.-]{0,62}+ {1,40}+\|(?=\s|$)",  # docker compose
+        r"[a-z0-9][a-z0-9.-]{0,62}+:(?=\s|$)",  # pdsh: a host's name, so never nvidia-smi's "NIC0:"
+    ]
+)
+_PREFIXES = re.compile(rf"(?:(?:{_ONE_PREFIX})\s*+){{1,8}}+")
+
+
+class Line(NamedTuple):
+    """One line. `text` is for reading: it has no prefixes, and no spaces at its ends. `raw` keeps both.
+
+    Neither has colour codes or odd spaces. Only the last line can lack its line end, so that `ended` is false.
+    """
+
+    number: int
+    text: str
+    raw: str
+    ended: bool = True
+
+
+class Lines:
+    """The lines of `source`, read once, a block at a time. A `str` is the text itself; a file's name must be a `Path`.
+
+    Afterwards `cut_off` says whether the last line had no line end. Pasted text often lacks one too, so it means
+    "may have been cut off": each reader judges whether that line is complete.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.cut_off = False
+
+    def __iter__(self) -> Iterator[Line]:
+        newlines = io.IncrementalNewlineDecoder(None, translate=True)
+        number, size, rest = 0, 0, ""
+        for block in _decoded_blocks(self.source):
+            size += len(block)
+            _check_size(size)
+            *whole, rest = (rest + newlines.decode(block, final=not block)).split("\n")
+            # A block is far shorter than the limit, so only a line that spans blocks can pass it.
+            if len(whole[0] if whole else rest) > MAX_LINE:
+                raise InvalidArgument(
+                    f"Line {number + 1} is longer than the limit of {MAX_LINE:,} characters. "
+                    "Is this a text file, with its line ends intact?"
+                )
+            for raw in whole:
+                number += 1
+                yield _clean(number, raw)
+        last = _clean(number + 1, rest)._replace(ended=False)
+        if last.text:
+            self.cut_off = True
+            yield last
+
+
+def printable(text: str) -> str:
+    """`text` with every character that could steer a terminal, or is illegal in SVG, spelt out as an escape."""
+    if text.isprintable():
+        return text
+    return "".join(_spelt_out(character) for character in text)
+
+
+def _spelt_out(character: str) -> str:
+    if character.isprintable():
+        return character
+    if character == "\t" or unicodedata.category(character) == "Zs":
+        return " "
+    return character.encode("unicode_escape").decode("ascii")
+
+
+def _clean(number: int, raw: str, /) -> Line:
+    if not (raw.isascii() and raw.isprintable()):
+        raw = _ODD_SPACE.sub(" ", _COLOUR_CODE.sub("", _INVISIBLE.sub("", raw)))
+    text = raw.strip()
+    prefixes = _PREFIXES.match(text)
+    return Line(number, text[prefixes.end() :] if prefixes else text, raw)
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_SIZE:
+        raise InvalidArgument(
+            f"The text is longer than the limit of {MAX_SIZE / 1e9:g} GB. "
+            "NCCL describes its set-up at the start of a job, so try the first part alone."
+        )
+
+
+def _decoded_blocks(source: Source) -> Iterator[str]:
+    """Blocks of text, of which the last, and only the last, is empty."""
+    decoder = None
+    for block in _blocks(source):
+        if isinstance(block, bytes):
+            decoder = decoder or codecs.getincrementaldecoder(_encoding(block))(errors="replace")
+            block = decoder.decode(block)
+        if block:
+            yield block
+    yield ""
+
+
+def _encoding(start: bytes) -> str:
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
+
+
+def _blocks(source: Source) -> Iterator[str | bytes]:
+    if isinstance(source, str | bytes):
+        _check_size(len(source))
+        yield from (source[start : start + BLOCK] for start in range(0, len(source), BLOCK))
+        return
+    try:
+        with ExitStack() as stack:
+            file: IO[Any]
+            if isinstance(source, os.PathLike):
+                _check_size(Path(source).stat().st_size)
+                file = stack.enter_context(Path(source).open("rb"))
+            else:
+                file = source
+            while block := file.read(BLOCK):
+                yield block
+    except OSError as error:
+        name = printable(str(source if isinstance(source, os.PathLike) else "the file"))
+        raise InvalidArgument(f"Cannot read {name}: {error.strerror or error}.") from None
+    except UnicodeError:
+        raise InvalidArgument("The file was opened in the wrong encoding. Pass its path instead.") from None
