@@ -1,6 +1,6 @@
 """Sets up the course in .venv and opens it. Needs nothing but Python.
 
-python3 start.py [JupyterLab options]      open chapter 00
+python3 start.py [JupyterLab options]      open chapter 00, in your own copy: my-course/
 python3 start.py test [pytest options]     run the tests, notebooks included
 """
 
@@ -61,11 +61,8 @@ def command(*arguments: str) -> "list[str]":
     python = str(program(VENV, "python"))
     if arguments[:1] == ("test",):
         return [python, "-m", "pytest", "-n", "2", *arguments[1:]]
-    as_root = ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    # JupyterLab makes a new token at every start, and prints it as part of the address.
-    lab = ["--ip=127.0.0.1", f"--ServerApp.root_dir={ROOT}", *as_root]
-    opening = "--LabApp.default_url=/lab/tree/notebooks/00_start_here.ipynb"
-    return [python, "-m", "jupyterlab", *lab, opening, *arguments]
+    # A copy that git ignores, so that `git pull` never collides with a learner's work.
+    return [python, "-m", "ncclmini", "lab", "--", str(ROOT / "my-course"), *arguments]
 
 
 def main(*arguments: str) -> int:

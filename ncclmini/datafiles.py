@@ -1,9 +1,12 @@
-"""Finds `data/`, which lies inside the package in a wheel and beside it in a checkout."""
+"""Finds `data/`, `notebooks/` and `docs/`, which lie inside the package in a wheel and beside it in a checkout."""
 
 from pathlib import Path
 
 
-def data_path(*names: str) -> Path:
+def shipped(folder: str) -> Path:
     package = Path(__file__).resolve().parent
-    folder = package / "data" if (package / "data").is_dir() else package.parent / "data"
-    return folder.joinpath(*names)
+    return package / folder if (package / folder).is_dir() else package.parent / folder
+
+
+def data_path(*names: str) -> Path:
+    return shipped("data").joinpath(*names)

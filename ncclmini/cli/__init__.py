@@ -12,11 +12,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from ncclmini.cli import goal, loggops, perf, plan
+from ncclmini.cli import copy, goal, grade, lab, loggops, perf, plan
 from ncclmini.cli.messages import say
 from ncclmini.errors import InvalidArgument, NcclError
 
 COMMANDS = {"perf": perf, "plan": plan, "goal": goal, "loggops": loggops}
+COMMANDS |= {"copy": copy, "lab": lab, "grade": grade}
 
 # The last two are what a shell reports for a program that SIGINT or SIGPIPE ends.
 _FAILED, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141

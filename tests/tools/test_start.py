@@ -1,13 +1,14 @@
+from pathlib import Path
+
 import pytest
 
 import start
 
 
-def test_jupyterlab_opens_chapter_00_on_localhost_and_keeps_its_token():
-    command = " ".join(start.command())
-    assert "--ip=127.0.0.1" in command
-    assert "token" not in command.lower()
-    assert (start.ROOT / command.partition("/lab/tree/")[2]).is_file()
+def test_it_opens_a_copy_that_git_ignores():
+    *_, verb, _, folder, option = start.command("--no-browser")
+    assert (verb, option) == ("lab", "--no-browser")
+    assert f"/{Path(folder).name}/" in (start.ROOT / ".gitignore").read_text().split()
 
 
 @pytest.mark.parametrize(("word", "status"), [("--help", 0), ("tset", 2)])

@@ -1,0 +1,39 @@
+"""The course as a user installs it, far from the checkout."""
+
+import csv
+import os
+import subprocess
+import sys
+
+import pytest
+
+import start
+from tools.chapter_source import CHAPTERS, ROOT
+
+
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_an_installed_course_can_be_copied_and_a_chapter_runs(way, tmp_path):
+    def run(*command, **options):
+        return subprocess.run(
+            command, cwd=tmp_path, check=True, capture_output=True, text=True, **options
+        ).stdout
+
+    uv = start.find_uv()
+    if way == "wheel":
+        run(uv, "build", "--wheel", "--out-dir", ".", ROOT)
+        (package,) = tmp_path.glob("*.whl")
+    elif (ROOT / ".git").exists():
+        package = f"git+{ROOT.as_uri()}"
+    else:
+        pytest.skip("this is no git checkout")
+    run(uv, "pip", "install", "--python", sys.executable, "--no-deps", "--target", "installed", package)
+
+    env = os.environ | {"PYTHONPATH": str(tmp_path / "installed")}
+    assert str(tmp_path) in run(sys.executable, "-c", "import ncclmini; print(ncclmini.__file__)", env=env)
+    run(sys.executable, "-m", "ncclmini", "copy", "mine", env=env)
+    assert len(list(tmp_path.glob("mine/solutions/*.ipynb"))) == len(CHAPTERS)
+
+    (tmp_path / "hand-ins").mkdir()
+    (tmp_path / "mine/solutions/09_ring_algorithms.ipynb").rename(tmp_path / "hand-ins/09.ipynb")
+    (row,) = csv.DictReader(run(sys.executable, "-m", "ncclmini", "grade", "hand-ins", env=env).splitlines())
+    assert (row["status"], row["first_error"], row["passed"]) == ("ran", "", row["out_of"])

@@ -1,0 +1,69 @@
+"""Builds the course as a static book, with search, formulas and every still picture. It needs no network."""
+
+import argparse
+import re
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from sphinx.cmd.build import build_main
+
+from tools.chapter_source import ROOT
+
+SETTINGS = """
+project, author, copyright = "ncclmini", "the ncclmini authors", "the ncclmini authors"
+extensions = ["myst_nb", "tools.formulas"]
+html_theme, html_title, html_math_renderer = "sphinx_book_theme", "How GPUs communicate", "mathml"
+html_theme_options = {"use_download_button": False}
+html_copy_source = False
+nb_execution_mode = "off"
+myst_enable_extensions, myst_heading_anchors = ["dollarmath"], 4
+suppress_warnings = ["myst.header", "misc.highlighting_failure"]
+"""
+PARTS = {
+    "Chapters": "notebooks/[0-9]*",
+    "Reference": "notebooks/reference/*",
+    "Solutions": "notebooks/solutions/*",
+    "Manual": "docs/*\ndata/README",
+}
+
+
+def build(target: Path) -> int:
+    """The book has the checkout's layout, so that its links hold. Any broken link fails the build."""
+    with tempfile.TemporaryDirectory() as temporary:
+        source = Path(temporary, "source")
+        for folder in ("notebooks", "docs"):
+            shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns(".*"))
+        (source / "data").mkdir()
+        shutil.copy(ROOT / "data" / "README.md", source / "data")
+        contents = "".join(
+            f"\n```{{toctree}}\n:hidden:\n:glob:\n:caption: {caption}\n{pages}\n```\n"
+            for caption, pages in PARTS.items()
+        )
+        readme = re.sub(
+            r"\]\(notebooks/solutions/?\)", "](notebooks/solutions/00_start_here.ipynb)", _read("README.md")
+        )
+        (source / "README.md").write_text(readme + contents, encoding="utf-8")
+        (source / "conf.py").write_text(f'{SETTINGS}root_doc = "README"\n', encoding="utf-8")
+        status = build_main(
+            ["-q", "-W", "--keep-going", "-d", f"{temporary}/trees", str(source), f"{temporary}/html"]
+        )
+        shutil.copytree(f"{temporary}/html", target, dirs_exist_ok=True)
+    shutil.copy(target / "README.html", target / "index.html")
+    return int(status)
+
+
+def _read(name: str) -> str:
+    return (ROOT / name).read_text(encoding="utf-8")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "folder", nargs="?", type=Path, default=ROOT / "site" / "book", help="default: site/book"
+    )
+    folder = parser.parse_args().folder
+    status = build(folder)
+    print(f"Open {folder / 'index.html'}")
+    sys.exit(status)
