@@ -1,23 +1,26 @@
-import os
+"""Every widget of every chapter, in a real JupyterLab."""
 
 import pytest
 
 from tools import lab_driver
-from tools.chapter_source import ROOT
+from tools.chapter_source import CHAPTERS, ROOT
 
 
-@pytest.fixture
-def browser():
-    found = lab_driver.find_browser()
-    if found is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(lab_driver.NO_BROWSER)
-    return found
-
-
-def test_a_chapter_runs_in_jupyterlab_and_its_sliders_change_the_picture(browser):
-    with lab_driver.open_in_lab(ROOT / "notebooks" / "09_ring_algorithms.ipynb", browser) as page:
+@pytest.mark.parametrize("chapter", [source.stem for source in CHAPTERS])
+def test_a_chapter_runs_and_every_control_changes_its_picture(browser, chapter):
+    with lab_driver.open_in_lab(ROOT / "notebooks" / f"{chapter}.ipynb", browser) as page:
         assert lab_driver.run_all_cells(page) == []
-        sliders = lab_driver.sliders(page)
-        assert sliders
-        assert lab_driver.moving_changes_picture(sliders[0])
-        assert lab_driver.moving_changes_picture(sliders[-1])
+        sliders, choices = lab_driver.sliders(page), lab_driver.choices(page)
+        assert len(sliders) + len(choices) >= 2
+        # Backwards, since an earlier control may change the length of a later stepper.
+        idle = [
+            f"slider {n}"
+            for n in range(len(sliders))[::-1]
+            if not lab_driver.moving_changes_picture(sliders[n])
+        ]
+        idle += [
+            f"choice {n}"
+            for n, choice in enumerate(choices)
+            if not lab_driver.choosing_changes_picture(choice)
+        ]
+        assert idle == []

@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from urllib.parse import unquote
 
 from sphinx.cmd.build import build_main
 
@@ -35,6 +36,12 @@ def build(target: Path) -> int:
         source = Path(temporary, "source")
         for folder in ("notebooks", "docs"):
             shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns(".*"))
+        for page in (*source.rglob("*.ipynb"), *source.glob("notebooks/**/*.md")):
+            # JupyterLab's anchors keep a heading's capitals, and the book's do not.
+            text = re.sub(
+                r"(?<=\]\()([\w./]*)#([^)\s]+)(?=\))", _in_lower_case, page.read_text(encoding="utf-8")
+            )
+            page.write_text(text, encoding="utf-8")
         (source / "data").mkdir()
         shutil.copy(ROOT / "data" / "README.md", source / "data")
         contents = "".join(
@@ -52,6 +59,10 @@ def build(target: Path) -> int:
         shutil.copytree(f"{temporary}/html", target, dirs_exist_ok=True)
     shutil.copy(target / "README.html", target / "index.html")
     return int(status)
+
+
+def _in_lower_case(link: re.Match[str]) -> str:
+    return link[1] + "#" + re.sub(r"[^\w-]", "", unquote(link[2]).lower())
 
 
 def _read(name: str) -> str:

@@ -48,7 +48,12 @@ def _blocks(cell: Any) -> Iterator[str]:
     if cell.cell_type == "markdown":
         yield _LINK.sub(_link_among_decks, _MARKDOWN.render(cell.source))
         return
-    yield highlight(cell.source, PythonLexer(), HtmlFormatter())
+    # A room wants the picture, not the lines that draw it, nor the chapter's imports.
+    only_draws = cell.outputs and all(
+        "<img" in one.get("data", {}).get("text/html", "") for one in cell.outputs
+    )
+    if not (only_draws or "import ncclmini as nm" in cell.source):
+        yield highlight(cell.source, PythonLexer(), HtmlFormatter())
     for output in cell.outputs:
         data = output.get("data", {})
         text = output.get("text") or data.get("text/plain", "")

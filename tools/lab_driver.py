@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -133,14 +133,31 @@ def sliders(page: Page) -> list[Locator]:
     return page.locator(".jp-OutputArea :is(.noUi-handle, input[type=range]):visible").all()
 
 
+def choices(page: Page) -> list[Locator]:
+    """The rows of buttons, and the drop-down lists."""
+    return page.locator(".jp-OutputArea :is(.widget-toggle-buttons, .widget-dropdown select):visible").all()
+
+
 def moving_changes_picture(slider: Locator) -> bool:
     """Moves the slider one step, to the left if it is at its right end, and waits for a new picture."""
-    output = slider.locator("xpath=ancestor::*[contains(@class, 'jp-OutputArea-child')][last()]")
-    before = output.evaluate(_PICTURE)
     at_end = slider.evaluate("s => +(s.ariaValueNow ?? s.value) >= +(s.ariaValueMax ?? s.max)")
-    slider.press("ArrowLeft" if at_end else "ArrowRight")
+    return _changes_picture(slider, lambda: slider.press("ArrowLeft" if at_end else "ArrowRight"))
+
+
+def choosing_changes_picture(choice: Locator) -> bool:
+    """Picks another option, and waits for a new picture."""
+    if choice.evaluate("choice => choice.tagName") == "SELECT":
+        other = choice.evaluate("list => (list.selectedIndex + 1) % list.length")
+        return _changes_picture(choice, lambda: choice.select_option(index=other))
+    return _changes_picture(choice, choice.locator("button:not(.mod-active)").last.click)
+
+
+def _changes_picture(control: Locator, action: Callable[[], object]) -> bool:
+    output = control.locator("xpath=ancestor::*[contains(@class, 'jp-OutputArea-child')][last()]")
+    before = output.evaluate(_PICTURE)
+    action()
     try:
-        slider.page.wait_for_function(
+        control.page.wait_for_function(
             f"([output, before]) => ({_PICTURE})(output) !== before",
             arg=[output.element_handle(), before],
             polling=100,
