@@ -2,13 +2,13 @@
 # # 06 · Inside a node
 #
 # Your workstation has two GPUs, and CUDA reports that each can write straight into the other's memory. Yet NCCL's log
-# says `via SHM`: it is sending every byte to the host's memory and fetching it out again. One variable
-# overrules that. Should you set it?
+# says `via SHM`: it is sending every byte to the host's memory and fetching it out again. That looks like a blunder,
+# and one variable overrules it. Should you set it?
 #
 # By the end you can
 #
 # - write the rule by which NCCL connects two GPUs of one machine;
-# - follow a slice along each route, and count its copies and the bytes on each link;
+# - follow a message along each transport, and count its copies and the bytes on each link;
 # - say what sharing a process saves, and what registering a buffer saves;
 # - read the `via` lines of a log, and tell a healthy `SHM` from a suspicious one.
 #
@@ -33,16 +33,17 @@ from ncclmini.viz.table import Table
 # %% [markdown]
 # ## Where does the FIFO live?
 #
-# In chapter 05 two GPUs talked through a **FIFO**, a queue of eight slots. What fills a slot, a message there, we now
-# call a **slice**. The slots have to be somewhere in the **node**, or machine: in the sender's memory, the receiver's
-# or the host's. A **transport** is NCCL's way of placing the FIFO and reaching it:
+# In chapter 05 two GPUs talked through a FIFO of eight slots, and we took it for granted that both could reach it. But
+# the slots have to lie in somebody's memory. A **transport** is NCCL's way of placing them and getting data there, and
+# it has three.
 #
-# - **P2P**, peer to peer: one GPU reaches into the other's memory, over NVLink if they have it and PCIe if not.
-# - **SHM**, shared memory: both GPUs reach into the same piece of the host's memory.
-# - **NET**: the data goes through network cards, or NICs, as if the GPUs were in different nodes.
+# - With **P2P**, peer to peer, one GPU reaches into the other's memory, over NVLink or else PCIe.
+# - With **SHM**, shared memory, both reach into the same piece of host memory.
+# - With **NET**, the data goes through the NICs, as if the GPUs were in different nodes.
 #
-# In the machine `near`, the GPUs share a PCIe switch. In `far`, your workstation, they belong to different CPUs, or
-# **sockets** (no relation to network sockets). **Compute capability** is a GPU's generation: `86` means 8.6.
+# We shall try them on two machines. In `near`, the GPUs share a PCIe switch. In `far`, your workstation, each has its
+# own CPU. (The code calls a CPU a *socket*, after what it plugs into. A GPU's *compute capability* is its generation:
+# `86` means 8.6.)
 
 # %%
 box = nm.Machine("one switch")
@@ -68,8 +69,8 @@ far = two_sockets()
 draw_cluster(far, highlight=far.node.path("gpu0", "gpu1"))
 
 # %% [markdown]
-# We shall send 8 MiB from GPU 0 to GPU 1, as a Broadcast on one channel with the Simple protocol. The trace records
-# every **stage** of the journey, meaning every copy from one place to the next.
+# Let us broadcast 8 MiB from GPU 0 to GPU 1, on one channel under Simple. It travels as a series of chapter 05's
+# messages, which NCCL calls **slices**, and the trace records each copy of a slice as a **stage**.
 #
 # > **Predict.** On `near`, NCCL uses P2P. How many times is each byte copied between GPU 0's input and GPU 1's output?
 # > How many of those copies does a CPU make?
@@ -89,8 +90,8 @@ def copies(run):
 copies(send(near))
 
 # %% [markdown]
-# Both copies are made by a **kernel**, NCCL's program on the GPU. The sender's stores to addresses in the other GPU,
-# and the hardware carries the stores across. The receiver's then moves the slice from its own memory to the output.
+# The GPUs do it all themselves, in two copies. The sending kernel writes the slice into the FIFO in the other GPU, and
+# the hardware carries those stores across. Then the receiving kernel moves it from there to the output.
 #
 # > **Predict.** With SHM the FIFO is in the host's memory. How many copies now, and who makes them? And through the NICs?
 #
@@ -106,22 +107,22 @@ routes = {
 explore(lambda route: slice_frames(routes[route]), route=Choice(list(routes), label="Route"))
 
 # %% [markdown]
-# SHM also takes two copies, and by default the CPU makes neither: it only lends its memory. What changes is that
-# *both* copies now cross links. The NICs need a third copy, because each GPU has a FIFO of its own;
-# [chapter 07](07_between_nodes.ipynb) explains who drives them.
+# You might expect the stop in host memory to cost a copy, but SHM also takes two. By default the CPU makes neither, and
+# only lends its memory. What changes is that *both* copies now cross links. It is NET that needs a third, because each
+# GPU has a FIFO of its own.
 #
-# In the reading form of P2P, the receiver fetches from a FIFO at the sender, whose stores thus stay local. NCCL chooses
-# it for Simple over NVLink at compute capability 8.0 (the A100).
+# The remaining route turns P2P round: the FIFO lies with the sender, and the receiver comes to read it. NCCL chooses
+# that for Simple over NVLink at compute capability 8.0, the A100's.
 #
 # ## The choice
 #
-# NCCL picks a transport for each one-way connection. P2P needs the support of the **driver**, NVIDIA's system software
-# for the GPU, and the GPUs must be close enough. Recall the types of path, from near to far:
-# NVL (NVLink), NVB (NVLink through another GPU), PIX (one PCIe switch), PXB (several), PHB (through a CPU) and SYS
-# (across sockets).
+# NCCL picks a transport for each one-way connection, and its first question is whether P2P is allowed. The **driver**,
+# NVIDIA's system software for the GPU, must support it, and the GPUs must be close enough.
 #
-# `NCCL_P2P_LEVEL` names the farthest type that may use P2P, and the default is PXB. (On an AMD x86 host with at most
-# two GPUs it is SYS. Our exercises leave that exception out.) `NCCL_P2P_DISABLE=1` forbids P2P at any distance.
+# Closeness is measured in [chapter 01](01_wires.ipynb)'s types of path, from NVL, over NVLink, to SYS, between CPUs.
+# `NCCL_P2P_LEVEL` names the farthest type that may use P2P. The default is PXB, which means any number of PCIe switches
+# but no CPU. (On an AMD x86 host with at most two GPUs it is SYS, an exception that our exercises leave out.)
+# `NCCL_P2P_DISABLE=1` forbids P2P at any distance.
 #
 # ### Exercise 1: How far is too far?
 #
@@ -141,10 +142,11 @@ def may_use_p2p(path, env):
 check("may_use_p2p", may_use_p2p)
 
 # %% [markdown]
-# NCCL offers the connection to P2P, then to SHM, then to NET, and the first to accept gets it. SHM normally accepts two GPUs of
-# one host unless `NCCL_SHM_DISABLE=1`, and NET takes whatever is left.
+# The transports are then asked in turn, and the first to accept gets the connection. P2P goes first. SHM comes next,
+# and normally accepts any two GPUs of one node unless `NCCL_SHM_DISABLE=1`. NET takes whatever is left. But is the
+# network always the worst choice?
 #
-# > **Predict.** Give each GPU of `far` a NIC on its own switch, first of 50 Gb/s and then of 200 Gb/s. The sockets are
+# > **Predict.** Give each GPU of `far` a NIC on its own switch, first of 50 Gb/s and then of 200 Gb/s. The CPUs are
 # > joined at 10 GB/s. Which way is faster each time, and which would you choose?
 
 # %%
@@ -153,9 +155,9 @@ for gbps in (50, 200):
     print(f"NICs of {gbps} Gb/s ({gbps / 8:g} GB/s): {chosen.kind}")
 
 # %% [markdown]
-# With fast NICs, the quickest way to the other side of the box is out of the back and in again. P2P and SHM both step
-# aside if *each* GPU has a NIC at PXB or closer whose path is strictly faster than the path between the GPUs.
-# `NCCL_NET_DISABLE_INTRA=1` stops them from stepping aside. It does not remove NET as the last resort.
+# With fast NICs, the quickest way to the other side of the box is out of the back and in again, and NCCL knows it. P2P
+# and SHM both step aside if *each* GPU has a NIC, at PXB or closer, whose path is strictly faster than the path between
+# the GPUs. `NCCL_NET_DISABLE_INTRA=1` tells them not to, though NET remains the last resort.
 #
 # > **Paper and NCCL.** The paper names `NCCL_CROSS_NIC` as the control for this detour. In NCCL that variable says
 # > whether a ring or tree may leave a node by a different NIC from the one it entered by (`src/graph/search.cc`). The
@@ -205,20 +207,20 @@ Table(["Link", "SHM", "P2P"], rows, "Bytes carried")
 socket_routes()
 
 # %% [markdown]
-# Not one wire was spared. Each CPU has its own memory, and SHM's FIFO is in that of the receiver's CPU. Stopping there
-# costs little: while the receiver reads one slice, the sender writes the next.
+# Not one wire was spared, and P2P is the slower. The sketch shows why SHM is no detour: its FIFO is in the memory of
+# the receiver's CPU, which lies on the way. Nor does the stop cost much, since the sender writes the next slice while
+# the receiver reads this one.
 #
-# Both routes cross between the sockets, but to different destinations. CPUs are built to carry traffic from a device to
-# *memory*, even the other socket's. Traffic from a device to another *device* is the table's last row, **forwarding**, and
-# the paper reports that CPUs do it badly. So **going through host memory can beat peer access**.
+# The difference lies in what we ask of the CPUs. They are built to carry data from a device to *memory*, even each
+# other's. P2P asks them to carry it from a device to another *device*. That is **forwarding**, the table's last row,
+# and the paper reports that CPUs do it badly. So **going through host memory can beat peer access**.
 #
-# We model forwarding as a **share** f of the rate of the link between the CPUs, and
-# **f = 1/3 is our assumption**, neither measured nor taken from NCCL. The simulator's ratio follows from it. The
-# evidence for the direction is the paper, NCCL's default, and a
-# [maintainer's answer](https://github.com/NVIDIA/nccl/issues/896) that shared memory is faster through a CPU.
+# How badly? We let forwarding reach only a share f of the speed of the link between the CPUs. **Our f = 1/3 is an
+# assumption**, neither measured nor taken from NCCL, and the ratio above follows from it. Trust only the direction, on
+# which the paper, NCCL's default and [a maintainer](https://github.com/NVIDIA/nccl/issues/896) agree.
 #
-# How much does f matter? A pipeline runs at the rate of its slowest part, so with PCIe at
-# $B_\text{PCIe}$ and the CPUs' link at $B_\text{CPU}$,
+# We can at least see how much f matters. A path is as fast as its narrowest link, so with PCIe at $B_\text{PCIe}$ and
+# the CPUs' link at $B_\text{CPU}$,
 #
 # $$B_\text{SHM} = \min(B_\text{PCIe},\ B_\text{CPU}) \qquad B_\text{P2P} = \min(B_\text{PCIe},\ f\,B_\text{CPU})$$
 #
@@ -239,8 +241,11 @@ def draw_rates(cpu_link):
 explore(draw_rates, cpu_link=Slider([6, 10, 22, 40], 10, label="CPU link", show=lambda b: f"{b} GB/s"))
 
 # %% [markdown]
-# P2P draws level where its line meets SHM's, and never overtakes. The dots come from `nm.predict`, which times a call without moving
-# its data. They use four channels, because one channel's threads cannot copy fast enough to fill these links. The formulas ignore other work that competes for host memory, so measure both before you set the variable.
+# Follow P2P's line until it meets SHM's, which with the fastest link is at f = 24/40. It draws level, but never
+# overtakes. (The simulated dots use four channels, because one cannot fill these links.)
+#
+# So should you set the variable? By these formulas, no. But they ignore other work that competes for host memory, so
+# measure both ways before you decide.
 #
 # ### Exercise 3: When would P2P catch up?
 #
@@ -257,13 +262,13 @@ check("socket_rates", rates)
 # %% [markdown]
 # ## Pointers and handles
 #
-# The sender needs the FIFO's address, or **pointer**, which means something only within one process. There are three
-# ways to get it:
+# We have been saying that the sender writes into the other GPU's FIFO. For that it needs the FIFO's address, a
+# **pointer**, and a pointer means something only within one process. How does the sender come by it?
 #
-# - **P2P_DIRECT**, as the paper calls it: the ranks are threads of one process, and simply share the pointer.
-# - **IPC** (inter-process communication): the receiver exports a token, or **handle**. The sender opens it, and the driver
-#   **maps** the FIFO, giving it an address in the sender's process.
-# - **cuMem**: the same with a newer kind of handle, which NCCL prefers.
+# - If the ranks are threads of one process, the receiver simply hands it over. The paper calls this **P2P_DIRECT**.
+# - Between processes, the receiver exports a token called a **handle**. When the sender opens it, the driver **maps**
+#   the FIFO, giving it an address in the sender's process. This is **IPC**, inter-process communication.
+# - **cuMem** does the same with a newer kind of handle, which NCCL prefers.
 #
 # > **Predict.** Does any of the three save a copy?
 
@@ -279,21 +284,23 @@ rows = [
 Table(["Launch", "Name in the log", "Copies of each byte"], rows)
 
 # %% [markdown]
-# Once opened, a handle is a pointer like any other. So sharing a process saves only the opening of a handle at start-up.
+# Once opened, a handle is a pointer like any other. Sharing a process saves a moment at start-up, and no copy at all.
 #
-# To save a copy, the sender would have to write into the receiver's *output*. But NCCL has mapped only its own FIFO, and
-# your output may be somewhere new at every call. **Registering** a buffer, with `comm.register(buffer)` (NCCL's
-# `ncclCommRegister`), tells NCCL that it is here to stay and worth mapping too. `registered=True` does that for all the
-# buffers of a run.
+# To save a copy, the sender would have to write straight into the receiver's *output*. Why doesn't it? Because your
+# output may be somewhere new at every call, so NCCL maps only its own FIFO. By **registering** a buffer, with
+# `comm.register(buffer)` (NCCL's `ncclCommRegister`), you promise that it is here to stay and worth mapping too. Here
+# we register them all.
 
 # %%
 slice_frames(send(near, registered=True))[-1]
 
 # %% [markdown]
-# One copy, even between separate processes. The data skips the FIFO, but the signals stay: the sender still fences and
-# advances the tail, which tells the receiver that the slice has arrived. We have saved the receiver's local copy, though not
-# in the simulator's times, which charge a kernel the same for a slice either way.
-# The shortcut needs P2P and Simple: LL and LL128 mix flags with the data, and those must not land in your output.
+# Now there is one copy, even between separate processes. Only the data skips the FIFO: the sender still fences and
+# advances the tail, or the receiver would never know that the slice had come. (Our simulated times do not show the
+# saving, since they charge a kernel the same either way.)
+#
+# The shortcut needs P2P, and it needs Simple. LL and LL128 mix flags with the data, and you would not want those in
+# your output.
 #
 # > **Paper and NCCL.** The paper says that ranks in one process skip the intermediate FIFO. In NCCL 2.19.1 they did, but
 # > only under Simple and only for data in its final form. In 2.28.9 it takes registered buffers, and sharing a process
@@ -301,10 +308,12 @@ slice_frames(send(near, registered=True))[-1]
 #
 # ### Exercise 4: What still needs the FIFO?
 #
-# Recall chapter 02's rings. k ranks pass chunks of `size / k` bytes, in slices, to their neighbours, adding as they go in
-# `"reduce_scatter"`, just copying in `"all_gather"`, and doing one after the other in `"all_reduce"`. A slice can skip
-# the FIFO only if the receiver would store it in its output exactly as it arrives. Return the bytes that pass through *one*
-# rank's incoming FIFO, with P2P and Simple. `size` counts all k chunks and divides by k. About four lines.
+# In chapter 02's rings, k ranks pass chunks of `size / k` bytes to their neighbours. They add as they go in
+# `"reduce_scatter"`, just copy in `"all_gather"`, and do one after the other in `"all_reduce"`. A slice can skip the
+# FIFO only if the receiver would store it in its output exactly as it arrives.
+#
+# Return the bytes that pass through *one* rank's incoming FIFO, with P2P and Simple. `size` counts all k chunks and
+# divides by k. About four lines.
 
 
 # %%
@@ -327,12 +336,12 @@ Fold("After you have tried: a registered AllReduce of 8 MiB, both ranks together
 # %% [markdown]
 # ## One variable, many consequences
 #
-# `NCCL_P2P_DISABLE=1`, a common cure for hangs, tends to stay in job scripts. Without P2P, the path between two GPUs runs
-# through host memory, so exercise 2's `inside` changes. So does the input to the **tuner** ([chapter 12](12_tuner.ipynb)), which picks the algorithm and
-# protocol with the lowest estimated time.
+# Somebody once cured a hang with `NCCL_P2P_DISABLE=1`, and it has been in the job script ever since. What harm can it
+# do? Every path between two GPUs now runs through host memory, so exercise 2's `inside` changes. So does the advice of
+# the **tuner** ([chapter 12](12_tuner.ipynb)), which picks the algorithm and protocol with the lowest estimated time.
 #
-# > **Predict.** A DGX A100 has NVLink at 240 GB/s, NICs at 24 and a CPU link at 16. With that variable set, which transport
-# > joins GPUs 0 and 7, on different sockets? What becomes of an AllReduce of 16 MiB?
+# > **Predict.** A DGX A100 has NVLink at 240 GB/s, NICs at 24 and a CPU link at 16. With that variable set, which
+# > transport joins GPUs 0 and 7, on different CPUs? What becomes of an AllReduce of 16 MiB?
 
 # %%
 dgx = nm.Cluster.preset("dgx-a100")
@@ -349,15 +358,16 @@ Table(
 )
 
 # %% [markdown]
-# One variable has unplugged all of NVLink, and the NICs beat what is left. LL128 goes because other paths could tear its
-# 128-byte stores. Most channels go because there is room for one ring where NVLink had twelve. Forbidding the NICs too,
-# in the third row, gives SHM and a still slower estimate.
+# One variable has unplugged all of NVLink, and the rest falls like dominoes. The NICs beat what is left. LL128 goes,
+# because other paths could tear its lines. Most of the channels go, because there is room for one ring where NVLink had
+# twelve. Forbid the NICs too, as in the third row, and you get SHM and a still slower estimate.
 #
 # ## Reading the log
 #
-# With `NCCL_DEBUG=INFO`, NCCL prints a line for each connection, and so does the simulator. This box has no NVLink.
+# Such accidents show in the log, where `NCCL_DEBUG=INFO` prints a line for each connection. Let us read one, from a box
+# without NVLink.
 #
-# > **Predict.** Find the sockets in the picture. How many of the ring's eight connections must use SHM?
+# > **Predict.** Find the CPUs in the picture. How many of the ring's eight connections must use SHM?
 
 # %%
 eight = nm.Cluster.preset("pcie-box-8")
@@ -368,7 +378,8 @@ run = nm.run("all_reduce", np.ones((8, 64), np.float32), eight, algo="Ring", cha
 print("\n".join(line for line in run.trace.debug_log().splitlines() if " via " in line))
 
 # %% [markdown]
-# One ring can mix transports: this one uses SHM to cross between the sockets and to come back. A line has these pieces:
+# One ring can mix transports: this one needs SHM only to cross to the other CPU and to come back. Here is the key to a
+# line.
 #
 # | Piece | Meaning |
 # |:--|:--|
@@ -407,9 +418,9 @@ def needless_shm(log, paths):
 check("needless_shm", needless_shm)
 
 # %% [markdown]
-# In a real log, look for a forgotten variable first, and then ask whether the driver
-# allows peer access between those GPUs. If you find `via NET` within a node that has NVLink, look at the containers too:
-# P2P and SHM both need the ranks to see the same `/dev/shm`, the place where Linux keeps shared memory.
+# When you find such a pair in a real log, look first for a forgotten variable, and then ask whether the driver allows
+# peer access. If a node with NVLink says `via NET`, suspect its containers too. P2P and SHM both need the ranks to see
+# the same `/dev/shm`, where Linux keeps shared memory.
 #
 # ## Recap
 #
@@ -420,7 +431,7 @@ check("needless_shm", needless_shm)
 # | SHM | host memory | 2 | P2P is refused |
 # | NET | one at each end | 3 | both GPUs' NICs are faster, or nothing else is left |
 #
-# - Across sockets, SHM uses the same wires as P2P and spares the CPUs from forwarding.
+# - Between CPUs, SHM uses the same wires as P2P and spares them from forwarding.
 # - Pointers, IPC and cuMem differ only in how memory is mapped.
 # - A variable that changes the transport can also change the channels and the tuner's choice.
 #
@@ -441,7 +452,6 @@ check("needless_shm", needless_shm)
 #
 # ## Read on
 #
-# - [Chapter 07](07_between_nodes.ipynb) follows a slice through the NICs, and [chapter 08](08_primitives.ipynb) shows what a
-#   kernel does with it on arrival.
+# - [Chapter 07](07_between_nodes.ipynb) leaves the node, and follows a slice through the NICs.
 # - Section IV-A and Figure 1 of [the paper](https://arxiv.org/abs/2507.04786).
 # - `p2p.cc` and `shm.cc` in [NCCL's `src/transport`](https://github.com/NVIDIA/nccl/tree/master/src/transport).

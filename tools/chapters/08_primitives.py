@@ -2,8 +2,8 @@
 # # 08 · Primitives, loops and slots
 #
 # Four GPUs are adding up 32 MiB of gradients, and you freeze them halfway. Where are all the half-finished sums? And
-# how does a 32 MiB buffer get through a connection that holds only 4 MiB? To answer, we go inside NCCL's kernel, the
-# program that runs on the GPU. It speaks a language of just four words.
+# how does a 32 MiB buffer get through a connection that holds only 4 MiB? For three chapters we have watched bytes
+# travel between kernels. Now we go inside one, and find that it speaks a language of just four words.
 #
 # By the end you can
 #
@@ -12,8 +12,8 @@
 # - follow any element to its channel, loop, chunk, slice and slot;
 # - say which block and how many threads do the work.
 #
-# About 75 minutes. Builds on [chapter 02](02_collectives.ipynb) and [chapter 05](05_protocols.ipynb), and follows
-# sections V-A to V-D of Hu et al., *Demystifying NCCL* (arXiv 2507.04786).
+# About 75 minutes. Builds on chapters [02](02_collectives.ipynb), [04](04_channels.ipynb) and [05](05_protocols.ipynb).
+# Follows sections V-A to V-D of Hu et al., *Demystifying NCCL* (arXiv 2507.04786).
 
 # %%
 import numpy as np
@@ -38,9 +38,8 @@ from ncclmini.viz.table import Table
 # %% [markdown]
 # ## A language of four words
 #
-# Imagine being one rank, that is, one GPU of the job. The user gives you an **input** buffer and an **output** buffer.
-# You also have two connections, one from the previous rank of the ring and one to the next. Each is a **FIFO**,
-# chapter 05's queue of eight slots. You can do four things with a piece of data:
+# Imagine being one rank of a ring. Your world is small. You have the user's **input** and **output** buffers, a FIFO
+# from the previous rank, and a FIFO to the next. So there are only four things that you can do with a piece of data.
 #
 # | Action | Meaning |
 # |---|---|
@@ -49,17 +48,18 @@ from ncclmini.viz.table import Table
 # | **copy** | Store the value in your *output*. |
 # | **send** | Put the value into the outgoing FIFO, waiting for room if need be. |
 #
-# A **primitive** does several of these in one go, and its name lists them in that order. So `recv_reduce_copy_send`
-# (NCCL spells it `recvReduceCopySend`) does all four. There are two conventions: a primitive that receives nothing
-# starts from your input, and plain `recv` stores what it gets, with no need for *copy*.
+# NCCL could make each of these a function. But each would then leave its result in GPU memory, only for the next to
+# fetch it again. It is quicker to do several in one go, while the value is still in **registers**, the tiny, fast
+# stores in which a thread holds the numbers that it is working on.
 #
-# Why fuse the actions? Separate calls would write the value to GPU memory and read it back each time. A fused primitive
-# keeps it in **registers**, the tiny, fast stores in which a thread holds the numbers that it is working on.
+# Such a combination is a **primitive**, and its name lists its actions in the order of the table. So
+# `recv_reduce_copy_send` (NCCL spells it `recvReduceCopySend`) does all four. Two things go without saying: a primitive
+# that receives nothing starts from your input, and plain `recv` stores what it gets.
 #
 # ### Exercise 1: Name the primitive
 #
-# NCCL's rings get by with seven primitives. You have met `send`, `recv` and `recv_reduce_copy_send`. Work out the
-# other four from the comments, and give each name as a string.
+# NCCL's rings get by with seven primitives. You have met `send`, `recv` and `recv_reduce_copy_send`. Name the other
+# four, as strings, from the comments. A rank's **share** of a sum is what its own input contributes.
 
 # %%
 names = {}
@@ -83,8 +83,8 @@ hint("name_the_primitive")
 # In NCCL's source, a variant called *direct* may skip the FIFO and use the neighbour's buffer.
 # </details>
 #
-# In the source below they are one routine with four switches. None mentions a *protocol* (Simple, LL or LL128: how a
-# receiver learns that data has arrived), so one algorithm runs under all three.
+# Unfold the source, and you will find one routine with four switches. Notice that no primitive mentions Simple, LL or
+# LL128. That is why an algorithm, written once, runs under all three.
 
 # %%
 show_source(Rank)
@@ -92,11 +92,12 @@ show_source(Rank)
 # %% [markdown]
 # ## An algorithm is a short function
 #
-# An algorithm is a list of primitives for each rank. We write it as a function of two arguments. `rank` is you: it
-# has the primitives as methods, and knows the number of ranks, `rank.size`, and your place in the ring,
-# `rank.position`. `loop` is the stretch of the buffer to work on, and `loop.whole` means all of it.
+# With the words in hand, we can make sentences. An algorithm says which primitives each rank calls, and we write it as
+# a function of two arguments. `rank` is you: it has the primitives as methods, and knows the number of ranks,
+# `rank.size`, and your place in the ring, `rank.position`. `loop` is the stretch of the buffer to work on, and
+# `loop.whole` means all of it.
 #
-# Here is an AllReduce for two ranks, each of which is the other's next and previous. Both run the *same* function.
+# The smallest ring has two ranks. Here is an AllReduce for it, in which both run the *same* function.
 
 
 # %%
@@ -112,9 +113,9 @@ for number, output in enumerate(swapped.outputs):
     print(f"rank {number}:", output)
 
 # %% [markdown]
-# The function never sees a number. Each call only adds a **step** to that rank's list, and the simulator then works
-# through the lists side by side. Beware: the word has two meanings. An algorithm's step is one primitive, whereas
-# chapter 05's steps counted uses of a slot. We shall call those *FIFO steps*.
+# Notice that the function never sees a number. Each call only adds a **step** to that rank's list, and the simulator
+# then works through the lists side by side. From here on, a step is one primitive. When we mean chapter 05's uses of a
+# slot, we shall say *FIFO steps*.
 #
 # > **Predict.** Addition does not care about order. What happens if we exchange the function's two lines?
 
@@ -131,12 +132,12 @@ except nm.Hang as hang:
     print(hang)
 
 # %% [markdown]
-# A send can finish before anyone receives, because the FIFO holds the data meanwhile. A receive cannot finish before
-# the send, so here each rank waits for the other, for ever. **Somebody has to send first.** (The report's "channel 0"
-# is our one ring. More on channels soon.)
+# A send can finish before anyone receives, because the FIFO holds the data meanwhile. A receive has no such freedom, so
+# here each rank waits for the other, for ever. **Somebody has to send first.**
 #
-# Most algorithms work on smaller pieces. With k ranks, `loop.chunk(i)` is piece i of k, and is called a **chunk**. We
-# call our own position `me`. The chunk number is taken modulo k, so `me + 1` and `me - 1` are always safe.
+# Most algorithms do not move the whole buffer at once. They cut it into k **chunks**, as chapter 00's ring did, and
+# `loop.chunk(i)` is the i-th. The number is taken modulo k, so from your own position, `me`, you can always ask for
+# `me + 1` or `me - 1`.
 
 
 # %%
@@ -150,8 +151,9 @@ def look_around(rank, loop):
 nothing_sent = nm.run("all_reduce", two_inputs, pair, algo=look_around)
 
 # %% [markdown]
-# **A message carries no address.** The sender's chunk says where to read, the receiver's says where to add and store,
-# and messages are matched purely by their order. If the two ends name different chunks, the result is silently wrong.
+# Naming the right chunk is up to you, because **a message carries no address**. The sender's chunk says where to read,
+# and the receiver's says where to add and store. Nothing but their order pairs the two, so if they name different
+# chunks, the result is silently wrong.
 #
 # ### Exercise 2: AllGather for two
 #
@@ -199,8 +201,9 @@ draw_run("all_reduce", pair_all_reduce, ranks=2)
 # %% [markdown]
 # ## Where are the half-finished sums?
 #
-# A value that has some ranks' shares but not yet all is a **partial sum**. To spot these, we fill four inputs with 1,
-# 10, 100 and 1000. The digits then tell us who has contributed: 1100 is the sum of ranks 2 and 3, and 1111 is finished.
+# Back to our frozen GPUs. We are looking for **partial sums**, values that hold some ranks' shares but not yet all. To
+# make them easy to spot, we fill four inputs with 1, 10, 100 and 1000. Then 1100 can only be the sum of ranks 2 and 3,
+# and 1111 is finished.
 #
 # > **Predict.** Watch a single element of rank 0's output during the AllReduce. How many times is it written, and
 # > with which values?
@@ -224,8 +227,8 @@ print("values in the outputs at the end:", np.unique(small.outputs))
 # **Partial sums never touch your buffers**: `recv_reduce_send` has no *copy* in its name. That leaves only one place in
 # memory where they can be.
 #
-# `run.trace.fifo(sender, receiver)` lists snapshots of one FIFO, a *moment* for each change. Let us peek at the first
-# four bytes of a slot, as a number.
+# Let us look there. `run.trace.fifo(sender, receiver)` lists snapshots of one FIFO, a *moment* for each change, and we
+# can peek at the first number in a slot.
 
 # %%
 moments = small.trace.fifo(0, 1)
@@ -261,35 +264,33 @@ check("find_in_slots", find_in_slots)
 Stepper(partial_sum_frames(small, digits), still=3)
 
 # %% [markdown]
-# So NCCL needs no temporary copy of your buffer. And a call may be *in place*, with one buffer as both input and
-# output: by the time the finished value overwrites an element, that element's share has been read.
+# This is why NCCL needs no temporary copy of your buffer. It is also why chapter 03's in-place calls are safe: by the
+# time the finished value overwrites an element, that element's share has been read.
 #
 # > **Paper and NCCL.** The paper's Figure 4 draws partial sums inside each GPU's buffer. In NCCL they only pass
 # > through the FIFOs (`src/device/all_reduce.h`).
 #
 # ## How a big buffer gets through a small FIFO
 #
-# Now for the 32 MiB. Recall from [chapter 01](01_wires.ipynb) that a kernel runs as **blocks** of threads (no relation
-# to AllGather's blocks), each on one of the GPU's processors, an SM. One SM cannot copy fast enough to fill a fast link.
-# So NCCL runs several copies of the ring at once, through the same GPUs and often over the same wires. Each copy is a
-# **channel**, with its own block on every GPU, its own FIFOs and its own **part** of the buffer. NCCL chooses their
-# number at start-up, to suit the hardware.
+# Now for the 32 MiB. You know the first cut from [chapter 04](04_channels.ipynb): each channel takes its own **part**
+# of the buffer, and has its own block of threads and its own FIFOs to move it with.
 
 # %%
 gradients = [np.ones(32 * MiB // 4, np.float32)] * 4
 channel_lanes(nm.run("all_reduce", gradients, four, channels=2).plan)
 
 # %% [markdown]
-# Under Simple a FIFO holds 4 MiB, so each part is cut three more times.
+# With two channels, a part is still four times the size of Simple's 4 MiB FIFO. So NCCL cuts three more times, and each
+# cut has its reason.
 #
 # | Piece | What it is | Its size in Ring AllReduce |
 # |---|---|---|
-# | **loop** | What one pass of the algorithm covers. Passes repeat until the part is done. | k chunks |
+# | **loop** | What one pass of the algorithm covers. | k chunks |
 # | **chunk** | What one primitive moves. | Half the FIFO, so that one can be written while another is read |
 # | **slice** | What is announced to the receiver in one go: chapter 05's message. | Half a chunk, so that the receiver can start early |
 #
-# Hence our argument `loop`: NCCL runs the algorithm once for each. (For your own functions, the simulator enlarges the
-# slots so that one loop is enough.)
+# Now you can see why our functions take a `loop`: NCCL calls them once for each, until the part is done. (For your own
+# functions, the simulator enlarges the slots so that one loop is enough.)
 #
 # > **Predict.** Four ranks AllReduce 32 MiB on one channel, through FIFOs of 4 MiB. How many loops does that take?
 
@@ -313,8 +314,8 @@ Stepper(fifo_frames(big.trace, 0, 1, limit=30), still=9)
 # > AllReduce loop can be far larger. Chunks have two slices in Ring AllReduce, AllGather and ReduceScatter under
 # > Simple; elsewhere a chunk is one slice in one slot (`src/include/collectives.h`).
 #
-# These sizes are decided in a **plan**, before any data moves. Slide to the far end of a 21 MiB buffer, which the loops
-# do not divide evenly. What happens to the chunks? And what happens to the loops under LL, with its small slots?
+# Those were round numbers. What if the loops do not divide the buffer evenly? Slide to the far end of these 21 MiB, and
+# watch the chunks. Then switch to LL, with its small slots, and watch the loops.
 
 
 # %%
@@ -333,8 +334,9 @@ explore(
 )
 
 # %% [markdown]
-# A short last loop is cut afresh into k smaller chunks, so that every rank still has work. A slice reserves its two
-# slots however short it is, even if empty. Under LL a chunk is one small slot, and the loops multiply.
+# NCCL does not leave a short last loop to one or two ranks. It cuts it afresh into k smaller chunks, so that everybody
+# still has work. Each slice reserves its two slots however short it is, even if empty. Under LL a chunk is one small
+# slot, and the loops multiply.
 #
 # > **Paper and NCCL.** The paper gives each channel one unbroken part, as NCCL 2.28.9 and our simulator do. In 2.19.1,
 # > which it studies, the channels' chunks interleave (`src/device/all_reduce.h`).
@@ -372,9 +374,8 @@ show_source(Plan.loops, Loop.chunk)
 # %% [markdown]
 # ## What does the cutting cost?
 #
-# From chapter 02, each rank of a ring sends 2(k−1)/k of the N bytes, at bandwidth B, and every message costs a further
-# α. Real NCCL synchronises for every slice; our ideal cluster simplifies, and charges α once for each chunk. A loop
-# sends 2(k−1) chunks, so
+# Cutting adds no bytes, but it adds messages. Chapter 02's ring paid α for each of 2(k − 1) chunks, and now it must do
+# so in every loop. (Real NCCL signals for every slice. Our ideal cluster charges α once for a chunk.)
 #
 # $$T = 2(k-1)\left(\alpha \cdot \text{loops} + \frac{N}{kB}\right).$$
 #
@@ -395,13 +396,15 @@ def draw_cost(alpha):
 explore(draw_cost, alpha=Slider([0.1, 0.5, 1, 2, 5], 2, label="Cost per message α", show=format_time))
 
 # %% [markdown]
-# A small FIFO sends the same bytes in more chunks, and pays α for each. Once a single loop covers the buffer, a larger
-# FIFO only costs memory, on every connection of every channel.
+# Shrink the FIFO and the loops multiply, each with its bill for α. Enlarge it, and you gain only until one loop covers
+# the buffer. After that you are just spending memory, on every connection of every channel.
 #
 # ## What does a plan count?
 #
-# > **Predict.** Each rank passes 1,000 `float32` values, once to AllReduce and once to Broadcast. How many
-# > *elements* does each plan count?
+# We have measured our cuts in bytes, but NCCL's plan measures them in *elements*.
+#
+# > **Predict.** Each rank passes 1,000 `float32` values, once to AllReduce and once to Broadcast. How many elements
+# > does each plan count?
 
 # %%
 sizes = {"all_reduce": 4000, "reduce": 4000, "broadcast": 4000, "all_gather": 4 * 4000}  # all four blocks
@@ -412,15 +415,17 @@ Table(
 )
 
 # %% [markdown]
-# To add two numbers you must know their type, so the three reducing collectives count typed values. Broadcast and
-# AllGather only move data. NCCL treats their buffers as plain bytes, and the same GPU code serves every type.
+# To add two numbers you must know their type, so the three collectives that reduce count typed values. But you can
+# deliver a parcel without opening it. Broadcast and AllGather count plain bytes, and the same GPU code serves every
+# type.
 #
 # > **A common belief.** The paper's `loopCount`, `chunkCount` and `channelCount` sound like numbers of loops, chunks
 # > and channels. Each is the number of *elements* in one loop, chunk or part (`src/device/all_reduce.h`).
 #
 # ## Who does the work?
 #
-# NCCL launches one block for each channel that has work. Its threads move in **warps** of 32.
+# So far "the rank" has done everything. Really it is a block of threads for each channel that has work, moving in warps
+# of 32.
 #
 # > **Predict.** Eight channels are available. How many blocks does an AllReduce of 4 KiB launch?
 
@@ -434,12 +439,12 @@ Table(
 )
 
 # %% [markdown]
-# Every block takes an SM from your model, and a small call has too little work to share out. Under Simple, NCCL wants
-# 64 bytes for each thread, and gives up first channels and then threads to get there. So 4 KiB gets one block. A full
-# team is 512 threads that move data, plus a warp that announces each slice: 544.
+# Chapter 04's rule of thumb, 64 bytes for each thread, is at work again. As a call shrinks, NCCL gives up channels
+# until only one is left, and then it gives up threads too. A full block has 512 threads that move data, and one more
+# warp that announces each slice. Those are the 544 that you saw in chapter 04's plan.
 #
-# Three kinds of parallelism are now at work: channels on different SMs, slots at different stages, and warps running
-# the same primitive on different addresses.
+# So a large call is parallel three times over. Channels run on different SMs, a channel's slots are at different
+# stages, and a block's warps run the same primitive on different addresses.
 #
 # <details><summary>How does a block find its channel?</summary>
 #
@@ -451,7 +456,7 @@ Table(
 #
 # <details><summary>Which other algorithms are there?</summary>
 #
-# This is the paper's Table III, for NCCL 2.19. "All" means all three protocols.
+# This is the paper's Table III, for NCCL 2.19. "All" means all three protocols. Chapters [10](10_pipelined.ipynb) and [11](11_help_from_the_switch.ipynb) explain the rows after Ring.
 #
 # | Algorithm | AllReduce | Broadcast, Reduce | ReduceScatter, AllGather |
 # |---|---|---|---|
@@ -504,6 +509,6 @@ Table(
 #
 # ## Read on
 #
-# - [Chapter 09](09_ring_algorithms.ipynb), where you write the ring for any number of ranks.
-# - Sections V-A to V-D of the paper.
+# - In [chapter 09](09_ring_algorithms.ipynb) you write the ring for any number of ranks.
+# - Sections V-A to V-D of [the paper](https://arxiv.org/abs/2507.04786).
 # - In NCCL: `src/device/prims_simple.h` for the primitives, and `calcCollChunking` in `src/enqueue.cc` for the cuts.

@@ -45,14 +45,17 @@ from ncclmini.viz.source import show_source
 # %% [markdown]
 # ## Two numbers for each candidate
 #
-# The part of NCCL that decides is the **tuner**. Each pair of an algorithm and a protocol, such as Ring/LL, is a
-# **candidate**. When a communicator is made, the tuner fills a table with two numbers for every candidate of every
-# collective. The **latency** is the time of a call with next to no data: here the word covers the whole call, and not one
-# hop. The **bandwidth** is the rate at which a huge call gets through its buffer. For a call of N bytes,
+# The part of NCCL that decides is the **tuner**. It chooses among **candidates**, pairs of an algorithm and a protocol
+# such as Ring/LL, and it treats each as chapter 02's taxi: so much for getting in, and so much for the distance.
+#
+# The first number, the **latency**, is the time of a whole call with next to no data. The second, the **bandwidth**, is
+# the rate at which a huge call gets through its buffer. The tuner puts both in a table when the communicator is made.
+# Then, for a call of N bytes,
 #
 # $$\text{estimate} = \text{latency} + \frac{N}{\text{bandwidth}},$$
 #
-# and the lowest estimate wins. Our machine is the paper's: Alps, whose nodes hold four GH200s each.
+# and the lowest estimate wins. Let us watch it decide on the paper's machine, the Alps supercomputer, whose nodes hold
+# four GH200s each.
 #
 # > **Predict.** We AllReduce 4 MiB on 16 nodes. Will the winner have the lowest latency, the highest bandwidth, neither or both?
 
@@ -65,11 +68,12 @@ def alps(nodes):
 nm.plan("all_reduce", 4 * MiB, alps(16)).explain()
 
 # %% [markdown]
-# Tree/LL starts soonest and Ring/Simple has the best rate, but 4 MiB is too much for the one and too little for
+# Tree/LL is the sprinter and Ring/Simple the long-distance runner, but 4 MiB is too far for the one and too short for
 # the other. The winner is merely decent at both.
 #
-# Only the sums for Ring/LL and Ring/LL128 are exact. NCCL bends the other lines: it multiplies a tree's bandwidth by 0.4 to 1, according to
-# size, and between nodes usually adds 40% to Ring/Simple's latency. Our exercises keep the lines straight.
+# If you check the sums, only Ring/LL's and Ring/LL128's will come out exactly, because NCCL bends the other lines. It
+# multiplies a tree's bandwidth by 0.4 to 1, according to size, and between nodes usually adds 40% to Ring/Simple's
+# latency. Our exercises keep the lines straight.
 #
 # ### Exercise 1: Be the tuner
 #
@@ -91,12 +95,16 @@ check("tuner_choice", tuner_choice)
 # %% [markdown]
 # ## Where the numbers come from
 #
-# Nothing in the table is timed on your machine. Take Ring/Simple's bandwidth. Each node has four NICs, which NCCL plans at 24 GB/s each, and must send 2(k-1)/k × N bytes through them.
-# With k = 64 GPUs, that makes 96 ÷ (126/64) = 48.8 GB/s. Under LL128 a ring keeps 92% of that, and under LL at most half. A tree's busiest node sends 2N, which would give 48 GB/s,
-# but NCCL credits this tree with only 78% of it: 37.5.
+# Nothing in the table is timed on your machine. NCCL counts bytes and hops, just as you did in chapters 09 and 10.
 #
-# A latency is a fixed `base`, plus a constant for every hop on the longest path: `inside` within a node, and `between` across the network.
-# Here those three are 6.6, 1 and 2.7 µs for Ring/LL, and 6.8, 0.6 and 5 for Tree/LL.
+# Bytes give the bandwidth. A node has four NICs, planned at 24 GB/s each, and a ring of 64 GPUs pushes
+# 2(k − 1)/k = 126/64 buffers through them. So Ring/Simple gets 96 ÷ (126/64) = 48.8 GB/s. LL128 keeps 92% of that, and
+# LL at most half. A tree's busiest node sends two buffers, which would give 48 GB/s, but NCCL credits this tree with
+# only 78% of it: 37.5.
+#
+# Hops give the latency. A call pays a fixed `base`, and then `inside` for each hop within a node and `between` for each
+# across the network, along its longest path. Here those are 6.6, 1 and 2.7 µs for Ring/LL, and 6.8, 0.6 and 5 for
+# Tree/LL.
 #
 # ### Exercise 2: Count the hops
 #
@@ -122,13 +130,15 @@ def table_latency(algorithm, nodes, per_node, base, inside, between):
 check("table_latency", table_latency)
 
 # %% [markdown]
-# Here is the whole model. Find your two formulas in `latency_us`, and the tree's discounts further down.
+# You have now written the heart of the model. Find your two formulas in `latency_us`, and the tree's discounts further
+# down.
 
 # %%
 show_source(CostModel)
 
 # %% [markdown]
-# A size at which the lead changes hands is a **crossover**.
+# Draw every candidate's estimate against size, and the tuner simply follows the lowest curve. A size at which the lead
+# changes hands is a **crossover**.
 #
 # > **Predict.** The picture opens on 16 nodes. As you add more, which curves will move most? Will Ring take over at a
 # > smaller size or a larger one?
@@ -142,25 +152,30 @@ def plans(nodes):
 explore(lambda nodes: estimate_curves(plans(nodes)), nodes=Slider([1, 2, 4, 16, 64, 256], 16, label="Nodes"))
 
 # %% [markdown]
-# Here are the winners alone.
+# Keep only the winner at each size, and all six clusters fit on one map.
 
 # %%
 winner_map({nodes: plans(nodes) for nodes in (1, 2, 4, 16, 64, 256)})
 
 # %% [markdown]
-# A ring's latency grows with the number of nodes and a tree's with its logarithm, so from four nodes on, Ring needs ever larger calls to
-# profit from its better bandwidth. Two nodes are special: in a tree each sends only N bytes through its NICs, against the ring's 1.75 N. So Tree wins at both ends, and
-# Ring only in between, where NCCL discounts a tree most.
+# A ring's latency grows with the number of nodes, and a tree's only with its logarithm. So from four nodes on, Ring
+# needs ever larger calls to profit from its better bandwidth.
+#
+# Two nodes are the odd ones out, for [chapter 11](11_help_from_the_switch.ipynb)'s reason: a tree sends only N bytes
+# through the NICs, against this ring's 1.75 N. So Tree wins at both ends, and Ring only in between, where NCCL
+# discounts a tree most.
 #
 # > **Paper and NCCL.** The paper says that small calls tend to get LL or LL128 and large ones Simple, and gives no formula.
 # > NCCL has no fixed sizes for this (`src/graph/tuning.cc`). On the map, 64 MiB is large for one node and middling for sixteen.
 #
 # ### Exercise 3: All the crossovers
 #
-# A **tuner plugin**, a library that NCCL loads, can overrule its choice, and a simple
-# one needs only a list of size ranges. From a table as in exercise 1, return a dict that maps each winner to the size at which its range begins, in bytes and
-# unrounded. The first begins at 0. Leave out any candidate that never leads outright. Latencies, bandwidths or crossovers may be equal. At least one candidate is enabled.
-# About ten lines.
+# You can overrule the tuner with a **plugin**, a library that NCCL loads, and a simple one needs only a list of size
+# ranges. Make that list from a table as in exercise 1. Return a dict that maps each winner to the size at which its
+# range begins, in bytes and unrounded. The first begins at 0.
+#
+# Leave out any candidate that never leads outright. Latencies, bandwidths or crossovers may be equal, and at least one
+# candidate is enabled. About ten lines.
 
 
 # %%
@@ -185,22 +200,22 @@ check("winning_ranges", winning_ranges)
 # %% [markdown]
 # ## Reading a benchmark
 #
-# NVIDIA's benchmark, **nccl-tests**, makes some
-# warm-up calls, times twenty more back to back, and prints their average. Doing so for a series of sizes is a **sweep**.
-# The command `ncclmini perf` takes the same flags: `-b` is the first size, `-e` the last, and `-f` the factor between them.
+# So much for what NCCL expects. To learn what happens, you run a sweep with nccl-tests. At each size it warms up, times
+# twenty calls back to back, and prints their average. Our `ncclmini perf` takes the same flags: `-b` is the first size,
+# `-e` the last, and `-f` the factor between them.
 
 # %%
 command = "ncclmini perf all_reduce --cluster gh200 --nodes 1 -b 1K -e 4G -f 4"
 status = cli.main(command.split()[1:])  # or type the command in a terminal
 
 # %% [markdown]
-# `nGpus` counts one thread's GPUs, and `Ranks` all of them. `size` is N, and `count` is the same in elements. Results come twice: out of place, with separate input and
-# output buffers, and in place. Only `time` is observed. As in chapter 02, **algbw** is N divided by the time, and **busbw** multiplies
-# an AllReduce's algbw by 2(k-1)/k. On a real machine `#wrong` counts wrong elements, and must be 0.
+# Of all these columns, only `time` comes from a clock. `size` is N, `count` is the same in elements, and algbw and
+# busbw are worked out as in [chapter 02](02_collectives.ipynb). The results come twice, out of place and in place, and
+# `#wrong` must be 0. In the heading, `nGpus` counts one thread's GPUs, and `Ranks` all of them.
 #
-# Read such a table from its ends: the time is flat at the top, and the bandwidths are flat at the bottom. Ignore `Avg bus bandwidth`, which
-# mostly reflects the sizes you asked for. No column names the candidate. For that, set
-# `NCCL_DEBUG=INFO` and `NCCL_DEBUG_SUBSYS=TUNING`.
+# Read such a table from its ends. At the top the time is flat, and there is your latency. At the bottom the rate is
+# flat, and there is your bandwidth. Ignore `Avg bus bandwidth`, which mostly reflects the sizes you asked for. To learn
+# which candidate ran, set `NCCL_DEBUG=INFO` and `NCCL_DEBUG_SUBSYS=TUNING`.
 #
 # ### Exercise 4: Somebody else's benchmark
 #
@@ -228,10 +243,12 @@ check("read_the_benchmark", reading)
 # %% [markdown]
 # ## The paper's benchmark
 #
-# To time a candidate that the tuner would not pick, you leave it no other, with `NCCL_ALGO` and `NCCL_PROTO`. The paper's
-# Figure 6 does that for all six, inside one node and on 16. We can rerun it with `nm.predict`, which gives the simulator's
-# time without moving any data. That time is not the tuner's estimate: it comes from following chunks through fences,
-# FIFOs, proxies and links. (The paper gives no GPU count. We take four a node.)
+# A sweep shows only the winners. To time a loser, you leave the tuner no other choice, with `NCCL_ALGO` and
+# `NCCL_PROTO`. The paper's Figure 6 does that for all six candidates, on one node and on 16. Let us rerun it with
+# `nm.predict`, taking four GPUs a node, since the paper gives no count.
+#
+# Keep three kinds of time apart from here on. An *estimate* is the tuner's arithmetic. A *simulated* time comes from
+# following chunks through fences, FIFOs, proxies and links. Only a *measured* time is real.
 #
 # > **Predict.** Half of LL's bytes are flags, and on one node a 4 GiB ring takes two to three times as long with LL as with Simple. On 16 nodes, will that factor grow, stay or shrink?
 
@@ -252,22 +269,23 @@ def panel(nodes, algo="Ring", collective="all_reduce"):
 explore(panel, nodes=Choice([1, 16], label="Nodes"), algo=Choice(["Ring", "Tree"], label="Algorithm"))
 
 # %% [markdown]
-# Here are both ends of all four panels.
+# The ends of the curves tell the story, so here they are for all four panels.
 
 # %%
 race_table(forced, nodes=[1, 16], sizes=[16 * KiB, 4 * GiB])
 
 # %% [markdown]
-# On 16 nodes LL loses far more than its half, because the proxy (the CPU thread that drives the NIC) must read every flag before it sends.
+# On 16 nodes LL loses far more than its half, because chapter 07's proxy must read every flag before it sends. Now let
+# us mark our work against the paper's.
 #
 # | The paper measured | Our simulator |
 # |:--|:--|
 # | Between nodes, LL and LL128 win below 64 KiB. | Agrees. |
 # | Inside a node, LL is best for small calls and Simple for large ones. | Agrees. |
 # | Ring beats Tree for large calls. | Agrees, though on 16 nodes only just. |
-# | Tree beats Ring for small calls. | Agrees on 16 nodes, but **not inside one**. There the tree is a chain, with as many hops as the ring. NCCL's table favours Ring too. |
-# | Inside a node, LL128 is about level with LL when small. | **Disagrees.** Ours takes nearly twice as long as LL, though it still beats Simple. None of our sweeps forces LL128, so we know its costs poorly. |
-# | Inside a node, LL128 is 5% behind Simple when large. | Ours is 5 to 20% behind, but **that confirms nothing**: we gave the two one copying rate because of this very finding. |
+# | Tree beats Ring for small calls. | Agrees on 16 nodes, but **not inside one**, where the tree is a chain with as many hops as the ring. NCCL's table favours Ring too. |
+# | Inside a node, LL128 is about level with LL when small. | **Disagrees.** Ours takes nearly twice as long as LL, though it beats Simple. No sweep of ours forces LL128, so we know its costs poorly. |
+# | Inside a node, LL128 is 5% behind Simple when large. | Ours is 5 to 20% behind, but **that confirms nothing**: this very finding made us give the two one copying rate. |
 # | Between nodes, LL and LL128 fall far behind at gigabytes, and LL128 can even trail LL. | Agrees for LL, but **our LL128 stays close to Simple**. |
 #
 # > **Paper and NCCL.** The authors blame LL128's collapse on its many flags and on stalls, but do not isolate the cause. NCCL expects no
@@ -288,8 +306,8 @@ explore(panel, collective=Choice(others, label="Collective"), nodes=Choice([1, 1
 #
 # </details>
 #
-# Other people have published sweeps from Alps, with the choice left to NCCL.
-# Our costs were fitted to these, so expect a flattering likeness.
+# We can also stand beside the real Alps, in published sweeps that left the choice to NCCL. Our costs were fitted to
+# these, so expect a flattering likeness.
 
 
 # %%
@@ -304,13 +322,14 @@ explore(
 )
 
 # %% [markdown]
-# One node is smooth. But across Slingshot, the network of Alps, the measurements have steps and spikes: on four nodes, 1 MiB
-# took seven times as long as 2 MiB. No mechanism of ours explains that.
+# On one node, all is smooth. But across Slingshot, the network of Alps, the measurements have steps and spikes: on four
+# nodes, 1 MiB took seven times as long as 2 MiB. Nothing in our simulator explains that.
 #
 # ## How good is the estimate?
 #
-# We have sweeps from five kinds of machine, and can ask the tuner what it expected of each call that it models. The **error** is the factor between
-# the two times: 2 means twice the measured time, or half of it.
+# Now it is the tuner's turn to be marked. We have sweeps from five kinds of machine, and for each call that it models
+# we can ask what it expected. Call the factor between the two times the **error**: 2 means twice the measured time, or
+# half of it.
 #
 # > **Predict.** NVIDIA wrote this model for its own hardware. Is the typical error nearer 1.03, 1.3 or 3? Is it worse for small calls or for huge ones?
 
@@ -326,8 +345,9 @@ print(f"Half of the errors exceed {median:.2f}, a tenth exceed {tail:.2f}, and t
 # **NCCL's own estimate is often far off**, and mostly too hopeful. It does best on huge calls, where only the wires matter. (The
 # sweeps come from several NCCL versions, and the model from 2.28.9.)
 #
-# And how good are we? Our simulator has fifteen costs for each machine, such as a fence's time, fitted to these same sweeps. So for this test
-# each sweep was predicted with costs fitted to the others. Nine calls in ten stay within the 90th percentile.
+# Does the simulator do better? It has fifteen costs for each machine, such as a fence's time, and it would be cheating
+# to test them on the sweeps that they were fitted to. So here each sweep is predicted with costs fitted to the others.
+# The 90th percentile is the error that only one call in ten exceeds.
 
 # %%
 error_table(calls)
@@ -337,14 +357,14 @@ error_table(calls)
 #
 # ## Does the tuner choose badly, then?
 #
-# One owner of H100s timed both Ring and NVLS, [chapter 11](11_help_from_the_switch.ipynb)'s algorithm in which the switch adds.
+# You might think so. But here is a real contest on H100s, between Ring and chapter 11's NVLS.
 
 # %%
 real_picks_table()
 
 # %% [markdown]
-# On two GPUs the estimate for NVLS is wrong by a factor of two, and does no harm: the tuner needs only the *order*. On six it sees a dead heat where
-# there is none, and is right by luck.
+# On two GPUs the estimate for NVLS is wrong by a factor of two, and it does no harm. The tuner need not know the times,
+# only their *order*. On six it sees a dead heat where there is none, and is right by luck.
 #
 # ### Exercise 5: How wrong may the table be?
 #
@@ -364,8 +384,9 @@ def safety_margin(table, size):
 check("safety_margin", safety_margin)
 
 # %% [markdown]
-# In our opening table that margin is only 1.13, less than the typical error. So the tuner must sometimes pick a loser. We have no real sweep of all six
-# candidates, so the simulator must judge the cost, on the machine that it knows least well.
+# In our opening table the margin is only 1.13, less than the typical error. So the tuner must sometimes back a loser.
+# What does that cost? We have no real sweep of all six candidates, so the simulator must judge, on the machine that it
+# knows least well.
 #
 # > **Predict.** At a typical size, how much slower than the best candidate is the tuner's pick? And at its worst size?
 
@@ -373,15 +394,16 @@ check("safety_margin", safety_margin)
 slowdown_table(forced, nodes=[1, 16], sizes=SIZES)
 
 # %% [markdown]
-# Typically the tuner loses next to nothing. Its worst slips come near a crossover, where it changes its choice too early or too late. Forcing Tree/LL128 looks about as good on 16 nodes,
-# but on one node it can be over twice too slow. Three things protect the tuner.
+# Typically, next to nothing. The worst slips come near a crossover, where the tuner changes its mind too early or too
+# late. Could you just force one good candidate? Tree/LL128 looks about as good on 16 nodes, but on one it can take over
+# twice as long as the best.
 #
-# - **Shared errors cancel.** An overrated link slows every candidate, and the order survives.
-# - **Large gaps survive errors.** The disastrous candidates are too far behind to win by mistake.
-# - **Close calls are cheap**, provided that both estimates err alike.
+# How can so poor a clock be so good a judge? An error that all the candidates share, such as an overrated link, leaves
+# their order alone. The disastrous candidates are too far behind to win by mistake. And a close call is cheap to lose,
+# provided that both estimates err alike.
 #
-# What hurts is a large error in one candidate alone, as the spikes on Slingshot may be. So the paper's advice stands: leave the
-# choice to NCCL, unless a sweep of your own shows a problem.
+# What hurts is a large error in one candidate alone, as the spikes on Slingshot may be. So the paper's advice stands:
+# leave the choice to NCCL, unless a sweep of your own shows a problem.
 #
 # ## How long on my cluster?
 #
@@ -442,15 +464,10 @@ nm.predict("all_reduce", GiB, mine)
 #
 # </details>
 #
-# <details><summary>Why is Tree slower than Ring for my large messages on five nodes?</summary>
-#
-# A large call is decided by bytes: a tree's busiest node sends 2N, and a ring's nodes send less. ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/1368).)
-#
-# </details>
-#
 # ## Read on
 #
-# - Chapter 13 puts these times into a training step.
+# - [Chapter 13](13_training_step.ipynb) puts these times into a training step, and [chapter 16](16_your_cluster.ipynb)
+#   turns a sweep into a diagnosis.
 # - Sections III-D and V-F of [the paper](https://arxiv.org/abs/2507.04786), with Figures 6 and 7.
 # - `tuning.cc` in [NCCL's `src/graph`](https://github.com/NVIDIA/nccl/tree/master/src/graph), and [nccl-tests](https://github.com/NVIDIA/nccl-tests).
 # - [The command line](../docs/command-line.md) lists the flags of `ncclmini perf`, and [Fidelity](../docs/fidelity.md) our errors.
