@@ -14,7 +14,8 @@
 # - estimate how long that takes;
 # - write a small program that runs on every GPU at once.
 #
-# *About 45 minutes. Builds on no other chapter. Follows section I of Hu et al., [Demystifying NCCL](https://arxiv.org/abs/2507.04786) (arXiv 2507.04786).*
+# About 45 minutes. Builds on no other chapter. Follows section I of Hu et al.,
+# [*Demystifying NCCL*](https://arxiv.org/abs/2507.04786) (arXiv 2507.04786), which we shall call "the paper".
 #
 # Click on each cell in turn and press **Shift+Enter** to run it. If things get muddled, choose *Kernel ▸ Restart Kernel and Run All Cells*.
 
@@ -40,7 +41,7 @@ cluster = nm.Cluster.ideal(8)
 cluster
 
 # %% [markdown]
-# These GPUs come from `ncclmini`, the course's simulator; we will come back to α and B. Each has its own memory and a number from 0 to 7, its **rank**. Real NCCL insists on a separate GPU for each rank, which is why we simulate.
+# These GPUs come from `ncclmini`, the course's simulator (α and B can wait). Each has its own memory and a number from 0 to 7, its **rank**. Real NCCL insists on a separate GPU for each rank, which is why we simulate.
 #
 # An operation in which all ranks take part is a **collective**. The most important is **AllReduce**. Every rank brings an array, its **buffer**, and the buffers are added place by place. To *reduce* is to combine many values into one; *all* says who gets the result.
 #
@@ -225,7 +226,8 @@ explore(
 # %% [markdown]
 # Small buffers pay for the *number* of messages, and large ones for the *bytes*, so bandwidth lowers the right and barely touches the left. NCCL has to be good at both.
 #
-# With α = 1.25 µs and B = 400 GB/s, the line passes close to the diamonds. But this B is only a fit, and is more than that machine's wires deliver. [Chapter 02](02_collectives.ipynb) explains how that can be.
+# With α = 1.25 µs and B = 400 GB/s, the line passes close to the diamonds. Yet that machine's wires deliver less
+# than 400. [Chapter 02](02_collectives.ipynb) solves the puzzle.
 #
 # ### Exercise 3: A billion weights
 #
@@ -238,7 +240,7 @@ check("billion_weights_ms", milliseconds)
 # %% [markdown]
 # ## The view from one rank
 #
-# `nm.run` looks down on all the GPUs at once. In real life, the same script usually starts once for each GPU, and each copy knows only its own data and its **communicator**, `comm`: its handle on the group.
+# `nm.run` looks down on all the GPUs at once. In real life, the same script usually starts once for each GPU, and each copy knows only its own data and its **communicator**, `comm`: its line to the other ranks.
 #
 # `Simulation.launch` likewise runs your function on every rank. `comm.all_reduce(send, receive)` takes the array to contribute, and another of the same size and type for the result. Buffers hold numbers, not bools.
 #
@@ -275,7 +277,8 @@ except nm.Hang as hang:
     print(hang)
 
 # %% [markdown]
-# That is a **hang**. The line that begins with "Cause" is the one to read: rank 1 never made the call. The rest says where rank 0 is stuck, and can wait until [chapter 15](15_hangs.ipynb).
+# That is a **hang**. Read the line that begins with "Cause": rank 1 never made the call. The rest can wait until
+# [chapter 15](15_hangs.ipynb).
 #
 # ### Exercise 4: Skip together
 #
@@ -326,7 +329,8 @@ check("unequal_batches", unequal_batches)
 # %% [markdown]
 # ## NCCL, the paper, and the road ahead
 #
-# NCCL is the NVIDIA Collective Communications Library. It does for GPUs what the collectives of MPI, the Message Passing Interface, do for supercomputers. PyTorch uses it to train on several NVIDIA GPUs.
+# NCCL, the NVIDIA Collective Communications Library, does for GPUs what MPI, the Message Passing Interface, does for
+# supercomputers. PyTorch uses it to train on several NVIDIA GPUs.
 #
 # How to *call* NCCL is well documented. What it does next is not, yet that is what matters when a job is slow or stuck. Hu and colleagues studied version 2.19.1, and their paper is our map. Our simulator follows 2.28.9. Where paper and source differ, a note gives you both.
 #
@@ -336,8 +340,8 @@ check("unequal_batches", unequal_batches)
 # | One call | [03 The API](03_api.ipynb), [04 Channels](04_channels.ipynb), [05 Protocols](05_protocols.ipynb) | How is work shared out and handed over? |
 # | The journey | [06 Inside a node](06_inside_a_node.ipynb), [07 Between nodes](07_between_nodes.ipynb) | Which way do the bytes go? |
 # | The algorithms | [08 Primitives](08_primitives.ipynb), [09 Rings](09_ring_algorithms.ipynb), [10 Pipelines](10_pipelined.ipynb), [11 Switches](11_help_from_the_switch.ipynb) | Can you write NCCL's algorithms yourself? |
-# | In practice | [12 The tuner](12_tuner.ipynb), [13 A training step](13_training_step.ipynb), [14 Different bits](14_different_bits.ipynb), [15 Hangs](15_hangs.ipynb) | How long will it take, why did my sum change, and why is my job stuck? |
-# | Beyond NCCL | [17 Beat NCCL](17_beat_nccl.ipynb) | Can you do better, and prove it? |
+# | In practice | [12 The tuner](12_tuner.ipynb), [13 A training step](13_training_step.ipynb), [14 Different bits](14_different_bits.ipynb) | How long will it take, and why did my sum change? |
+# | On your own | [15 Hangs](15_hangs.ipynb), [16 Your cluster](16_your_cluster.ipynb), [17 Beat NCCL](17_beat_nccl.ipynb) | Why is my job stuck, or slow? Can I do better? |
 #
 # Take the chapters in order, though each runs on its own. `progress()` lists those in your copy, and remembers your results in a file beside the notebooks.
 
@@ -357,7 +361,8 @@ progress()
 #
 # <details><summary>Does every GPU get exactly the same result from an AllReduce?</summary>
 #
-# Yes. In the ring, each chunk is summed once and then copied, so even the rounding errors match. ([NCCL issue 855](https://github.com/NVIDIA/nccl/issues/855))
+# Yes. In the ring, each chunk is summed once and then copied, so even the rounding errors match.
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/855).)
 #
 # </details>
 #
@@ -369,7 +374,8 @@ progress()
 #
 # <details><summary>I have one GPU. Can I run several NCCL ranks on it, just to learn?</summary>
 #
-# No: since version 2.5, NCCL refuses two ranks of a communicator on one GPU. ([NCCL issue 103](https://github.com/NVIDIA/nccl/issues/103))
+# No: since version 2.5, NCCL refuses two ranks of a communicator on one GPU.
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/103).)
 #
 # </details>
 #

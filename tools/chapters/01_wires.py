@@ -10,7 +10,8 @@
 # - name everything that a byte passes on its way between two GPUs;
 # - find the type and the bandwidth of any path through a real machine.
 #
-# *About 75 minutes. Builds on [chapter 00](00_start_here.ipynb). Covers what Hu et al., [Demystifying NCCL](https://arxiv.org/abs/2507.04786), assume in their sections II-C and IV.*
+# About 75 minutes. Builds on [chapter 00](00_start_here.ipynb). Covers what Hu et al., *Demystifying NCCL* (arXiv
+# 2507.04786), assume in their sections II-C and IV.
 
 # %%
 import ncclmini as nm
@@ -40,7 +41,8 @@ draw_gpu(blocks=16, threads=640)
 # %% [markdown]
 # A block cannot spread out, so 16 blocks reach only 16 SMs. NCCL moves data with an ordinary kernel, whose threads load, add and store numbers. An SM can hold several small blocks, but NCCL's do not share theirs with your computation. Every SM that NCCL occupies is lost to the model's stream, so it takes just enough to keep the wires full.
 #
-# An SM runs a block's threads in groups of 32, called **warps**, whose members carry out the same instruction together. You will need them in [chapter 05](05_protocols.ipynb), where a warp writes 128 bytes in one go, and in [chapter 08](08_primitives.ipynb), where warps divide up a block's work.
+# An SM runs a block's threads in groups of 32, called **warps**, whose members carry out the same instruction together.
+# In [chapter 05](05_protocols.ipynb) a whole way of sending data will rest on that.
 #
 # ### Exercise 1: Find a thread
 #
@@ -62,7 +64,7 @@ check("locate_thread", locate_thread)
 # %% [markdown]
 # ## Reading a rate
 #
-# A link's **bandwidth** is the amount of data that it carries in a second. Ask any such figure three questions.
+# Before you divide by an advertised bandwidth, ask it three questions.
 #
 # 1. **Bits or bytes?** Networks are sold in gigabits per second, Gb/s or Gbps, with a small b, and quoted one way. A byte is eight bits.
 # 2. **Tens or twos?** A GB is 10⁹ bytes and a GiB is 2³⁰, about 7% more. People write "GB" for both.
@@ -130,7 +132,7 @@ print(f"16 GiB took {measured.times_us[-1] / 1e3:.1f} ms: {rates[-1]:.0f} GB/s")
 draw_promises(measured.sizes, rates, headline=18 * 50, raw=18 * 25, planned=18 * 20.6)
 
 # %% [markdown]
-# The measurement levels off within about 1% of NCCL's 371. A bandwidth is a ceiling, which only large transfers reach. (The dip on the left is deeper than α explains: a quirk of this run.)
+# The measurement levels off within about 1% of NCCL's 371. A bandwidth is a ceiling, which only large transfers reach. (The dip on the left, deeper than α explains, is a quirk of this run.)
 #
 # > **A common belief.** "One NVLink carries 50 GB/s." That is raw, and adds both directions. NCCL plans with 20.6 GB/s a link, and 18 × 20.6 ≈ 371 (`src/graph/topo.h`, `topo.cc`).
 #
@@ -351,24 +353,27 @@ show_source(ways_from)
 #
 # <details><summary>My NVLink is rated at 900 GB/s. Why do my GPUs send only about 370?</summary>
 #
-# The 900 adds both directions and counts the packets' bookkeeping, so about 370 each way is healthy ([nccl #1442](https://github.com/NVIDIA/nccl/issues/1442)). If a benchmark reports more, [chapter 02](02_collectives.ipynb) explains why.
+# The 900 adds both directions and counts the packets' bookkeeping, so about 370 each way is healthy.
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/1442).)
 #
 # </details>
 #
 # <details><summary>Can communication slow down the computation that runs beside it?</summary>
 #
-# Yes. NCCL's blocks occupy SMs that the computation could have used ([nccl #689](https://github.com/NVIDIA/nccl/issues/689)).
+# Yes. NCCL's blocks occupy SMs that the computation could have used.
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/689).)
 #
 # </details>
 #
 # <details><summary>My log says that GPUDirect RDMA is disabled because of a "distance". What is too far?</summary>
 #
-# The path from GPU to NIC is PHB or SYS. It passes through a CPU, so the data will stop in host memory ([nccl #1151](https://github.com/NVIDIA/nccl/issues/1151)).
+# The path from GPU to NIC is PHB or SYS. It passes through a CPU, so the data will stop in host memory.
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/1151).)
 #
 # </details>
 #
 # ## Read on
 #
-# - [Chapter 02](02_collectives.ipynb) moves from two GPUs to many.
+# - [Chapter 02](02_collectives.ipynb) moves from two GPUs to many, and explains how a benchmark can report more than 370.
 # - Section IV of [the paper](https://arxiv.org/abs/2507.04786) describes how NCCL uses each of these links.
 # - `nvidia-smi topo -m` prints the paths between your own GPUs, under similar names.

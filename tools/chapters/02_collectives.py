@@ -12,8 +12,8 @@
 # - derive the time of a pipelined broadcast and of a ring AllReduce;
 # - read the `algbw` and `busbw` columns of a benchmark.
 #
-# *About 75 minutes. Builds on chapters [00](00_start_here.ipynb) and [01](01_wires.ipynb). Covers what Hu et al.,
-# [Demystifying NCCL](https://arxiv.org/abs/2507.04786), assume in their sections II-A and V.*
+# About 75 minutes. Builds on chapters [00](00_start_here.ipynb) and [01](01_wires.ipynb). Covers what Hu et al.,
+# *Demystifying NCCL* (arXiv 2507.04786), assume in their sections II-A and V.
 
 # %%
 import numpy as np
@@ -35,8 +35,8 @@ from ncclmini.viz.timeline import timeline
 # %% [markdown]
 # ## Six ways to share data
 #
-# AllReduce, from chapter 00, is one of a family. In every **collective**, each of k ranks (GPUs) hands over a buffer.
-# The collective says what must come out, and an **algorithm** says how the bytes travel.
+# AllReduce is one of a family of collectives, in each of which all k ranks hand over a buffer. The collective says what
+# must come out, and an **algorithm** says how the bytes travel.
 #
 # - **Broadcast** copies the buffer of one rank, the **root**, to everybody.
 # - **Reduce** combines the buffers element by element, usually by adding, and gives the result to the root.
@@ -155,8 +155,8 @@ Table(["Size", "Measured time"], [[format_size(size), format_time(times[size])] 
 #
 # $$T = \alpha + \frac{N}{B}.$$
 #
-# The fixed cost α is often called latency. Books write β for 1/B, and call this the **α-β model**. Remember that **1
-# GB/s is 1,000 bytes per µs**.
+# Books write β for 1/B, and call this the **α-β model**. They often call α the *latency*. For your own sums, remember
+# that **1 GB/s is 1,000 bytes per µs**.
 #
 # ### Exercise 3: Fit the model
 #
@@ -191,8 +191,8 @@ costs.explore_message_time(measured)
 # it a call is **latency-bound**, and faster wires would not help. Well above it a call is **bandwidth-bound**. No
 # setting fits the middle, where NCCL changes its methods.
 #
-# This α is **per call**, and is mostly one CPU thread starting the work on eight GPUs. A message within a running call costs far
-# less, so from here on α is **per message**, about 1 µs.
+# Our fitted α is **per call**, and is mostly one CPU thread starting the work on eight GPUs. A message within a running
+# call costs far less. From here on α is **per message** again, about 1 µs.
 #
 # > **Paper and NCCL.** The paper declines to give an α-β model, since too much depends on details such as where the
 # > GPUs sit. NCCL does use one, to choose among its methods (`src/graph/tuning.cc`), and [chapter 12](12_tuner.ipynb) builds it.
@@ -290,8 +290,8 @@ check("fastest_pieces", fastest_pieces)
 # </details>
 #
 # For a large buffer in well-chosen pieces, N/B outgrows the other terms, and a broadcast costs little more than one
-# message. NCCL's Broadcast is such a chain. Its pieces stop growing at a cap, 512 KiB by default, because each must
-# fit a slot in a buffer of fixed size (`calcCollChunking` in `src/enqueue.cc`).
+# message. NCCL's Broadcast is such a chain. Its pieces stop growing at 512 KiB by default, because the receiver has
+# only so much room for each (`calcCollChunking` in `src/enqueue.cc`).
 #
 # > **A common belief.** "Pipelining makes a broadcast k − 1 times faster." That is only a limit, for α = 0 and
 # > endless pieces. Our chain of four gained a factor of 1.6, not 3.
@@ -400,7 +400,7 @@ for name, time_us in (("predicted", predicted_us), ("measured", summed.times_us[
 # ### Exercise 5: Fill in the benchmark's columns
 #
 # On 8 ranks, four collectives each report 1 GB in 10 ms. Give their common algbw, and the busbw of each, in GB/s.
-# Count what the busiest GPU sends: in a ring for AllGather, in a chain for Broadcast, and straight to each peer for
+# Count what the busiest GPU sends: in a ring for AllGather, in a chain for Broadcast, and straight to each rank for
 # all-to-all. Where there are blocks, the size is all eight together.
 
 # %%
@@ -436,7 +436,7 @@ for name in ("h100x6-ring-large", "h100x6-nvls-large", "h100x8-dgxc"):
 Table(["Measured AllReduce", "Size", "algbw (GB/s)", "busbw (GB/s)"], rows)
 
 # %% [markdown]
-# Start with the ring, which stops just short of 370. In **NVLS**, the NVSwitch does the adding, so each GPU sends
+# The ring stops just short of 370. But in another algorithm, **NVLS**, the NVSwitch does the adding, so each GPU sends
 # little more than N bytes. The benchmark still credits it with a ring's traffic, 1.75 N on eight GPUs.
 #
 # | GB/s | What it is |
@@ -449,7 +449,7 @@ Table(["Measured AllReduce", "Size", "algbw (GB/s)", "busbw (GB/s)"], rows)
 #
 # ## Two kinds of wire
 #
-# Sixty-four GPUs fill several nodes (servers), and the wires between nodes are slower. But each GPU has its own, so
+# Sixty-four GPUs fill several nodes, and the wires between nodes are slower. But each GPU has its own, so
 # **several rings can run between the nodes at once**.
 
 # %%
@@ -501,27 +501,28 @@ check("two_level_time", two_level_time)
 #
 # <details><summary>My H100's NVLink carries 450 GB/s each way. Why does AllReduce show about 250?</summary>
 #
-# You are reading algbw. On eight GPUs that is a busbw of 437, above the usable 370, so the switch is already helping
-# ([nccl-tests #212](https://github.com/NVIDIA/nccl-tests/issues/212)).
+# You are reading algbw. On eight GPUs that is a busbw of 437, above the usable 370, so the switch is already helping.
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl-tests/issues/212).)
 #
 # </details>
 #
 # <details><summary>Why do I get only 480 GB/s from a 900 GB/s NVLink?</summary>
 #
-# Nothing is wrong. The 900 adds both directions, and 480 is a busbw that no ring could reach ([nccl
-# #1442](https://github.com/NVIDIA/nccl/issues/1442)).
+# Nothing is wrong. The 900 adds both directions, and 480 is a busbw that no ring could reach.
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/1442).)
 #
 # </details>
 #
 # <details><summary>How do I ReduceScatter 73 values over 4 ranks?</summary>
 #
-# Blocks must be equal, so pad the buffer to 76 values. Each rank then receives 19
-# ([nccl #74](https://github.com/NVIDIA/nccl/issues/74)).
+# Blocks must be equal, so pad the buffer to 76 values. Each rank then receives 19.
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/74).)
 #
 # </details>
 #
 # ## Read on
 #
-# - [Chapter 03](03_api.ipynb) shows how a program calls these collectives, and [chapter 05](05_protocols.ipynb) looks inside α.
-# - Algorithms were black boxes here. You will write the ring in [chapter 09](09_ring_algorithms.ipynb).
+# - [Chapter 03](03_api.ipynb) shows how a program calls these collectives.
+# - [Chapter 05](05_protocols.ipynb) looks inside α, you write the ring in [chapter 09](09_ring_algorithms.ipynb), and
+#   [chapter 11](11_help_from_the_switch.ipynb) opens up NVLS.
 # - [nccl-tests](https://github.com/NVIDIA/nccl-tests) will make a sweep of your own machine.

@@ -30,9 +30,10 @@ from ncclmini.viz.table import Table
 # %% [markdown]
 # ## Hosts and streams
 #
-# As in [chapter 00](00_start_here.ipynb), every rank runs the same function, with a **communicator** that makes it number `comm.rank` of
-# `comm.size`, or k. That function runs on the host, the CPU. All that `all_reduce` does there is launch a kernel, which means adding it to a
-# stream, the GPU's queue of work. `comm.stream.compute` launches a kernel of our own. We charge the host a typical 5 µs for a launch.
+# As in [chapter 00](00_start_here.ipynb), every rank runs the same function, and its communicator makes it number
+# `comm.rank` of `comm.size`, our k. But that function runs on the host, the CPU. All that `all_reduce` does there is
+# launch a kernel, by adding it to a stream, the GPU's queue of work. We charge the host a typical 5 µs for that.
+# `comm.stream.compute` launches a kernel of our own.
 #
 # > **Predict.** The host launches 30 µs of computation, an AllReduce of 10 µs, and 20 µs more of computation. When has it
 # > made its last launch? Could the AllReduce read the gradients before they are ready?
@@ -55,12 +56,12 @@ draw_waits(simulation.trace, "One training step")
 # Compare the two rows. **The call returns before anything has happened**: the launches are over at 15 µs, and the AllReduce starts
 # at 35. Your colleague timed a launch. Yet nothing runs too early, because a stream works strictly in order.
 #
-# Only the *host* must wait, before it reads an output or changes an input. `await comm.synchronize()` holds it until everything in
-# `comm.stream` is done, and all this communicator's calls in any other stream. Other communicators' calls in those streams are not covered.
+# Only the *host* must wait, before it reads an output or changes an input. `await comm.synchronize()` holds it until
+# two things are done: everything in `comm.stream`, and this communicator's own calls in any other stream.
 #
-# `await` pauses one rank's Python while the others take their turns. You await `synchronize` and three calls that we meet
-# later: `init_rank`, `split` and `destroy`. Never await a call that moves data. If one holds up the host, the simulator
-# delays the later calls, and `comm.time_us` catches up at the next `await`.
+# `await` pauses one rank's Python while the others take their turns. You await `synchronize`, and later `init_rank`,
+# `split` and `destroy`, but never a call that moves data. If such a call holds up the host, the simulator delays the
+# later ones, and `comm.time_us` catches up at the next `await`.
 #
 # ### Exercise 1: Mend the stopwatch
 #
@@ -150,8 +151,8 @@ check("shared_update", shared_update)
 # **peer** is the other rank. Messages carry no labels: the first send from one rank to another pairs with the first
 # receive for it, and so on.
 #
-# A connection has a small buffer, where data can wait for its receiver. Both hosts must take part in setting it up, unless
-# `connected=True` has done that beforehand. Where a real job would wait for ever, the simulator raises `nm.Hang`.
+# A connection has a small buffer, where data can wait for its receiver. Both hosts must take part in setting the
+# connection up, unless `connected=True` has done that beforehand.
 #
 # > **Predict.** Two ranks swap arrays: each sends, and then receives. We try 1 KiB and 16 MiB, each at first use and already
 # > connected. Which of the four trials will finish?
@@ -218,7 +219,7 @@ four_trials(grouped_swap)
 #
 # ### Exercise 3: Swap edges
 #
-# A weather model gives each rank a strip of the globe, and the strips close into a ring: rank r has r-1 on its left and r+1
+# A weather model gives each rank a strip of the globe, and the strips close into a ring: rank r has r − 1 on its left and r + 1
 # on its right, modulo k. Send `left_edge` to the left and `right_edge` to the right. Return two new arrays,
 # `(from_left, from_right)`: the edges that those neighbours sent you. All edges have the same length and type. It must work at first use, for any k from 2
 # up. Budget: two sends. About nine lines.
@@ -453,7 +454,7 @@ Fold("After you have tried: two streams", draw_overlap(streams=2, compute_us=60)
 # %% [markdown]
 # Communication is hidden as long as there is computation to cover it. This is **overlap**, and it turns the sum of the two times into their
 # maximum. A real GPU gains a little less, since
-# NCCL's kernel takes some of its SMs, the computing units.
+# NCCL's kernel takes some of its SMs.
 #
 # Now let the two be related. `compute` takes a function as its second argument, and calls it when the kernel ends, to
 # write the kernel's results.
@@ -488,7 +489,7 @@ print(f"With:    {nm.Simulation(four).launch(lambda comm: sum_on_the_side(comm, 
 # For each of `layers` in order, run `comm.stream.compute(layer.time_us, layer.write)`, which fills `layer.gradient`, and
 # AllReduce that into `layer.total`. Return when all the totals are ready.
 #
-# There are only **two gradient buffers**. Layer i uses buffer `i % 2`, so it must not start until layer i-2's AllReduce has
+# There are only **two gradient buffers**. Layer i uses buffer `i % 2`, so it must not start until layer i − 2's AllReduce has
 # ended. Budget: no kernel starts later than it has to, whether the network is fast or slow. About seven lines, and their order is everything.
 
 # %%
@@ -565,5 +566,6 @@ check("hide_gradients", hide_gradients)
 #
 # ## Read on
 #
-# - [Chapter 04](04_channels.ipynb) looks at the routes that a new communicator lays out. [Chapter 15](15_hangs.ipynb) finds out why a job hangs.
+# - [Chapter 04](04_channels.ipynb) looks at the rings and trees that a new communicator lays out.
+#   [Chapter 13](13_training_step.ipynb) puts overlap to work, and [chapter 15](15_hangs.ipynb) hunts hangs.
 # - Sections II-A and II-B of [the paper](https://arxiv.org/abs/2507.04786), and [the simulator's whole API](../docs/api.md).

@@ -34,14 +34,14 @@ from ncclmini.viz.table import Table
 # %% [markdown]
 # ## Many hands
 #
-# NICs (network cards) carry bytes between nodes (servers), but the GPU does the copying and adding, in an ordinary kernel. A kernel's
-# threads come in blocks, and a block runs on just one of the GPU's hundred or so processors, the SMs. One SM can move
-# a few tens of GB/s, and NVLink can carry hundreds.
+# We will get to the network cards, or NICs, by way of a smaller puzzle. NCCL's copying and adding are done by a kernel,
+# and each block of its threads runs on just one SM. One SM can move a few tens of GB/s. How do you fill an NVLink that
+# carries hundreds?
 #
-# So NCCL cuts the buffer into **parts**, and runs a separate little collective on each, all at the same time. What
-# carries a part is a **channel**: one block on every GPU, with its own connections to the neighbouring GPUs. Here is the
-# **plan**, NCCL's set of decisions for one call, for 4-byte floats on two DGX A100 servers. (`"Simple"` is a protocol, a way of handing data
-# over: see chapter 05.)
+# NCCL cuts the buffer into **parts**, and runs a separate little collective on each, all at the same time. What carries
+# a part is a **channel**: one block on every GPU, with its own connections to the neighbouring GPUs. Here is the
+# **plan**, NCCL's set of decisions for one call, for 4-byte floats on two DGX A100 nodes. (`"Simple"` is a *protocol*,
+# a way of handing data over, and the subject of [chapter 05](05_protocols.ipynb).)
 
 # %%
 two_nodes = nm.Cluster.preset("dgx-a100", nodes=2)
@@ -51,8 +51,8 @@ for part in plan.parts[:3]:
     print(f"  channel {part.channel} takes elements {part.start:,} to {part.start + part.count - 1:,}")
 
 # %% [markdown]
-# Of each block's 544 threads, 512 move data. Element 5 of the sum depends on nothing but everybody's element 5, so the channels never need to talk to one another. Each has its own ring and its own tree, laid out once, when the communicator
-# (the group of GPUs that call together) is created.
+# Element 5 of the sum depends on nothing but everybody's element 5, so the channels never need to talk to one another.
+# Each has its own ring and its own tree, laid out once, when the communicator is created.
 #
 # ## A ring across nodes
 #
@@ -111,8 +111,9 @@ Stepper(rail_frames(), still=2)
 # channel also has a **tree**. Every node but one, the **root**, has a **parent**, and is that parent's **child**. A node
 # without children is a **leaf**. In a binary tree nobody has more than two children, and ten hops lead from the root to any of the 1,024.
 #
-# [Chapter 10](10_pipelined.ipynb) sends data through the tree. We build it so that each node can work out
-# its relatives from its own number. On the ideal cluster every GPU counts as a node, which gives us the bare shape.
+# [Chapter 10](10_pipelined.ipynb) will send data through the tree. Here we only build it, in such a way that each node
+# can work out its relatives from its own number. On the ideal cluster every GPU counts as a node, which gives us the
+# bare shape.
 #
 # > **Predict.** Find the pattern in this picture. Where would nodes 16 and 17 go?
 
@@ -124,8 +125,8 @@ draw_tree(nm.build_channels(nm.Cluster.ideal(16))[0])
 # then of 8. So a node v's **level** is set by b, the largest power of two that divides v. Node 0 sits on top, with one child.
 # Node 16 would become that child, with 8 and 17 below it.
 #
-# A node's parent is b away: it is whichever of v - b and v + b lies exactly one level higher. For node 6, b is 2 and the
-# candidates are 4 and 8, so it is 4. If that choice does not exist, the parent is v - b. With six nodes, 0 to 5,
+# A node's parent is b away: it is whichever of v − b and v + b lies exactly one level higher. For node 6, b is 2 and the
+# candidates are 4 and 8, so it is 4. If that choice does not exist, the parent is v − b. With six nodes, 0 to 5,
 # node 5 wants 6 and takes 4. In the picture, 8 wants 16 and takes 0.
 #
 # ### Exercise 2: The first tree
@@ -151,10 +152,10 @@ check("tree_parent", tree_parent)
 # %% [markdown]
 # This tree is unfair. Node 4 has three neighbours to serve, and a leaf has one. But half the nodes are leaves, which suggests
 # a remedy: build a second tree in which the leaves get the busy jobs, and give each tree half of the channels. The pair is the
-# **double binary tree** of Sanders, Speck and Träff. [Chapter 10](10_pipelined.ipynb) shows the gain.
+# **double binary tree** of Sanders, Speck and Träff.
 #
 # The second tree has the shape of the first, with new labels that turn even numbers into odd ones. With an even number of nodes, n, NCCL
-# **mirrors** it: node v is renamed n - 1 - v. With an odd n that would leave even numbers even, so it **shifts** instead: v is
+# **mirrors** it: node v is renamed n − 1 − v. With an odd n that would leave even numbers even, so it **shifts** instead: v is
 # renamed v + 1, and the last node becomes 0.
 #
 # > **Predict.** On eight nodes, does anybody have children in both trees? And on five?
@@ -209,14 +210,13 @@ four_nodes = nm.Cluster.preset("dgx-a100", nodes=4)
 draw_tree(nm.build_channels(four_nodes)[0])
 
 # %% [markdown]
-# The tree branches only *between* nodes. Inside each, the GPUs form a **chain**, in which each is the parent of the next. The chain
-# has a route of its own: here it starts at the same GPU as the ring's, but runs the other way. The longest path is 0, 16, 17, 8,
-# and along the chain to 15: ten hops.
-# NVLink hops are quick, so a few more cost little, whereas
-# two local children would split a GPU's bandwidth. On a single node, the whole "tree" is one chain.
+# The tree branches only *between* nodes. Inside each, the GPUs form a **chain**, in which each is the parent of the
+# next. That makes the longest path ten hops: 0, 16, 17, 8, and along the chain to 15. But NVLink hops are quick,
+# whereas two local children would split a GPU's bandwidth. On a single node, the whole "tree" is one chain.
 #
-# The chain's first GPU talks to the parent node. Here the first two GPUs take one child node each. On some
-# machines the first takes both, and has three children in all.
+# Here the chain starts at the same GPU as the ring's route, but runs the other way. Its first GPU talks to the parent
+# node, and the first two take one child node each. On some machines the first takes both, and has three children in
+# all.
 #
 # ## How many channels?
 #
@@ -252,8 +252,8 @@ for env in ({}, {"NCCL_MAX_NCHANNELS": 4}, {"NCCL_MAX_NCHANNELS": 4, "NCCL_MIN_N
 #
 # ## The more the merrier?
 #
-# Why not always ask for the largest pool? Try the ideal cluster, where a GPU has one link, and a message occupies
-# it for α + bytes/B. As in chapter 02, α is the cost per message, 1 µs, and B the bandwidth, 100 GB/s.
+# Why not always ask for the largest pool? Try the ideal cluster, with α = 1 µs and B = 100 GB/s, where all of a GPU's
+# channels share its one port.
 #
 # > **Predict.** Four ranks AllReduce 1 MiB. Will 16 channels be faster than one, slower, or the same? By how much?
 
@@ -303,7 +303,7 @@ explore(
 # At 1 MiB the dots are our table, and with slow blocks three channels just win. Slide to 4 MiB, and the best is just enough to fill the link,
 # B/R = 4. At 16 KiB it is one.
 #
-# A preset's blocks do have a top speed, fitted to measurements. `nm.predict` times a call there without moving its data.
+# A preset's blocks do have a top speed, fitted to measurements. Here is what that does to a large call.
 
 # %%
 real, rows = sweep("a100x8-superbench-all_reduce"), []
@@ -316,8 +316,9 @@ Table(["Channels", "Time (ms)", "Source"], rows, "AllReduce of 1 GiB on eight A1
 # %% [markdown]
 # It takes about twenty blocks to fill NVLink, and each takes an SM away from your own kernels.
 #
-# The chart's dots go missing at small sizes, because a call need not use the whole pool. Having chosen the algorithm and protocol, NCCL sets a **target**: as
-# many channels as can each be given a worthwhile part. For Ring with Simple that is normally 64 bytes for each of 512 threads, or 32 KiB.
+# And why did the chart's dots go missing at small sizes? Because a call need not use the whole pool. NCCL sets a
+# **target**: as many channels as can each be given a worthwhile part. For Ring with Simple that is normally 64 bytes
+# for each of the 512 threads that move a block's data, or 32 KiB.
 
 # %%
 sizes = [16 * KiB, 64 * KiB, 200 * KiB, 512 * KiB, 1024 * MiB]

@@ -14,8 +14,8 @@
 # - predict which protocol is fastest for a given message and link;
 # - say what each protocol needs from the hardware, and what happens without it.
 #
-# About 75 minutes. Builds on the α + N/B model of [chapter 02](02_collectives.ipynb). Follows section III of
-# Hu et al., *Demystifying NCCL* (arXiv 2507.04786).
+# About 75 minutes. Builds on the α-β model of [chapter 02](02_collectives.ipynb). Follows section III of Hu et al.,
+# *Demystifying NCCL* (arXiv 2507.04786).
 
 # %%
 from functools import partial
@@ -112,7 +112,7 @@ fifo_homes()
 # Each counter has one writer, so a plain store will do. It lives with the GPU that polls it, and so is always one
 # flight out of date. That is harmless: an old count can make you wait, but never go too soon.
 #
-# NCCL reads its settings from environment variables. We pass them as `env=`, and `proto=` is short for `NCCL_PROTO`.
+# We pass NCCL's environment variables as `env=`, and `proto=` is short for `NCCL_PROTO`.
 # Here `NCCL_BUFFSIZE` shrinks the FIFO from its usual 4 MiB. Rank 1 has nothing to broadcast, so its input is `None`.
 #
 # > **Predict.** We send ten messages. Each occupies the port for 1.4 µs, and L is 2 µs. When is the ninth allowed into
@@ -236,7 +236,7 @@ show_source(ll.flag, ll.pack, ll.unpack, ll.write)
 #
 # ## LL128: a flag for every line
 #
-# LL's price is steep: half of what it sends is flags. But a warp, a group of 32 GPU threads that move in step, can
+# LL's price is steep: half of what it sends is flags. But a warp, chapter 01's 32 threads that act as one, can
 # write 128 adjacent bytes in one go, and NVLink delivers them together. **LL128** uses a line of that size: 120 bytes
 # of data, and one 8-byte flag at the end. Here are 30 values in one line.
 
@@ -246,7 +246,7 @@ wire_view(run.trace.fifo(0, 1)[2])  # moment 0 is the start, 1 the send, and 2 t
 
 # %% [markdown]
 # A warp writes its lines in batches of 16, so the least that LL128 ever sends is 2,048 bytes, with room for 1,920 of
-# data. Inside a node, the receiver can start on one batch while the next is on its way. Towards a network card, the
+# data. Inside a node, the receiver can start on one batch while the next is on its way. Towards a NIC, the
 # GPU fills a slot, fences, and tells the CPU to send it, much as in Simple.
 #
 # ### Exercise 4: Pack and poll LL128
@@ -378,14 +378,13 @@ print(f"Simple at 1 KiB: {estimate('Simple', 1024):.0f} µs estimated, {measured
 estimates_beside(measured, estimate)
 
 # %% [markdown]
-# The shape is our model's, except that LL128's slower hops and start-up leave the small sizes to LL. The diamonds
-# test only Simple. Its estimate is close at the left, too hopeful in the middle, and agrees at the right because we
-# took B from there.
-# (`data/README.md` credits the sweep.)
+# The shape is our model's, except that LL128's slower hops and start-up leave the small sizes to LL. The
+# [measured](../data/README.md) diamonds test only Simple. Its estimate is close at the left, too hopeful in the middle,
+# and agrees at the right because we took B from there.
 #
-# The paper measured all three (section V-F). Inside a node, LL won at the small end and Simple at the large end, with
-# LL128 close at both. Between nodes, both flag protocols fell far behind at gigabyte sizes. The authors blame the work
-# of handling so many flags, and stalls on a busy network. This chapter's model counts neither. [Chapter 12](12_tuner.ipynb) reruns their benchmark.
+# The paper measured all three. Inside a node, LL won at the small end and Simple at the large end, with LL128 close at
+# both. Between nodes, both flag protocols fell far behind at gigabyte sizes, which our model does not explain.
+# [Chapter 12](12_tuner.ipynb) reruns that benchmark.
 #
 # ## A different link
 #
@@ -450,8 +449,8 @@ for atomic_bytes in (128, 64):
 # Half of the simulated result is wrong, yet there is no NaN, and its spread (standard deviation) looks healthy. Our link
 # tears every time. A real one might do it rarely.
 #
-# That is why NCCL turns LL128 on only where it trusts the whole path: NVLink inside a node, a route from GPU to
-# network card that avoids the CPU, and GPUs of one generation, the V100's or newer (`src/graph/tuning.cc`).
+# That is why NCCL turns LL128 on only where it trusts the whole path: NVLink inside a node, a path from GPU to NIC that
+# avoids the CPU, and GPUs of one generation, the V100's or newer (`src/graph/tuning.cc`).
 # **Setting `NCCL_PROTO` can bypass that check.** Even `NCCL_PROTO=^LL`, which means "anything but LL", allows LL128
 # where it would have been off. If you suspect corruption, `NCCL_PROTO=^LL128` is the safe experiment.
 #
@@ -505,29 +504,30 @@ check("words_at_risk", words_at_risk)
 # <details><summary>Why does NCCL enable LL128 only on some hardware?</summary>
 #
 # One flag speaks for 128 bytes. If any hop can split and reorder them, the flag may arrive first and the data is
-# silently wrong ([NCCL issue 786](https://github.com/NVIDIA/nccl/issues/786)).
+# silently wrong.
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/786).)
 #
 # </details>
 #
 # <details><summary>I forced LL128 over sockets, and now my results are wrong at random. Why?</summary>
 #
 # Forcing it skips the checks that would have kept it off, so nothing guarantees that lines arrive whole. That is the
-# likely cause, though we have not confirmed it for this report
-# ([NCCL issue 831](https://github.com/NVIDIA/nccl/issues/831)).
+# likely cause, though we have not confirmed it for this report.
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/831).)
 #
 # </details>
 #
 # <details><summary>An LL line is 16 bytes. Does LL need atomic 16-byte stores?</summary>
 #
-# No, 8 are enough. Each half of the line has its own flag, and the receiver checks both
-# ([NCCL issue 824](https://github.com/NVIDIA/nccl/issues/824)).
+# No, 8 are enough. Each half of the line has its own flag, and the receiver checks both.
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/824).)
 #
 # </details>
 #
 # ## Read on
 #
-# - [Chapter 08](08_primitives.ipynb) builds sending, receiving and adding on top of these FIFOs, and shows how a
-#   large buffer is cut up to pass through them.
+# - [Chapter 06](06_inside_a_node.ipynb) asks whose memory holds the FIFO when there is no NVLink.
+#   [Chapter 08](08_primitives.ipynb) cuts up a large buffer to pass through it.
 # - Section III of [the paper](https://arxiv.org/abs/2507.04786), and its Figure 6 for all three protocols measured.
 # - In [NCCL's source](https://github.com/NVIDIA/nccl), `prims_simple.h`, `prims_ll.h` and `prims_ll128.h` under
 #   `src/device/`. You have written the heart of each.

@@ -33,17 +33,15 @@ from ncclmini.viz.table import Table
 # %% [markdown]
 # ## Where does the FIFO live?
 #
-# In chapter 05 two GPUs talked through a FIFO of eight slots, and we took it for granted that both could reach it. But
-# the slots have to lie in somebody's memory. A **transport** is NCCL's way of placing them and getting data there, and
-# it has three.
+# In chapter 05 two GPUs talked through a FIFO of eight slots. Those slots have to lie in somebody's memory. A
+# **transport** is NCCL's way of placing them and getting data there, and it has three.
 #
 # - With **P2P**, peer to peer, one GPU reaches into the other's memory, over NVLink or else PCIe.
 # - With **SHM**, shared memory, both reach into the same piece of host memory.
 # - With **NET**, the data goes through the NICs, as if the GPUs were in different nodes.
 #
-# We shall try them on two machines. In `near`, the GPUs share a PCIe switch. In `far`, your workstation, each has its
-# own CPU. (The code calls a CPU a *socket*, after what it plugs into. A GPU's *compute capability* is its generation:
-# `86` means 8.6.)
+# In the machine `near`, the GPUs share a PCIe switch. In `far`, your workstation, each has its own CPU. (The code calls
+# a CPU a *socket*, after what it plugs into. A GPU's *compute capability* is its generation: `86` means 8.6.)
 
 # %%
 box = nm.Machine("one switch")
@@ -69,8 +67,8 @@ far = two_sockets()
 draw_cluster(far, highlight=far.node.path("gpu0", "gpu1"))
 
 # %% [markdown]
-# Let us broadcast 8 MiB from GPU 0 to GPU 1, on one channel under Simple. It travels as a series of chapter 05's
-# messages, which NCCL calls **slices**, and the trace records each copy of a slice as a **stage**.
+# Let us broadcast 8 MiB from GPU 0 to GPU 1, on one channel under Simple. It travels in chapter 05's messages, which
+# NCCL calls **slices**, and the trace records each copy of a slice as a **stage**.
 #
 # > **Predict.** On `near`, NCCL uses P2P. How many times is each byte copied between GPU 0's input and GPU 1's output?
 # > How many of those copies does a CPU make?
@@ -90,8 +88,8 @@ def copies(run):
 copies(send(near))
 
 # %% [markdown]
-# The GPUs do it all themselves, in two copies. The sending kernel writes the slice into the FIFO in the other GPU, and
-# the hardware carries those stores across. Then the receiving kernel moves it from there to the output.
+# The GPUs do it all themselves. The sending kernel writes the slice into the other GPU's FIFO, and the receiving kernel
+# moves it from there to the output.
 #
 # > **Predict.** With SHM the FIFO is in the host's memory. How many copies now, and who makes them? And through the NICs?
 #
@@ -107,9 +105,8 @@ routes = {
 explore(lambda route: slice_frames(routes[route]), route=Choice(list(routes), label="Route"))
 
 # %% [markdown]
-# You might expect the stop in host memory to cost a copy, but SHM also takes two. By default the CPU makes neither, and
-# only lends its memory. What changes is that *both* copies now cross links. It is NET that needs a third, because each
-# GPU has a FIFO of its own.
+# Despite its stop in host memory, SHM also takes two copies. By default the CPU makes neither, and only lends its
+# memory. What changes is that *both* copies now cross links. NET needs a third, because each GPU has a FIFO of its own.
 #
 # The remaining route turns P2P round: the FIFO lies with the sender, and the receiver comes to read it. NCCL chooses
 # that for Simple over NVLink at compute capability 8.0, the A100's.
@@ -142,9 +139,8 @@ def may_use_p2p(path, env):
 check("may_use_p2p", may_use_p2p)
 
 # %% [markdown]
-# The transports are then asked in turn, and the first to accept gets the connection. P2P goes first. SHM comes next,
-# and normally accepts any two GPUs of one node unless `NCCL_SHM_DISABLE=1`. NET takes whatever is left. But is the
-# network always the worst choice?
+# If P2P declines, the connection is offered to SHM, which normally accepts any two GPUs of one node unless
+# `NCCL_SHM_DISABLE=1`. NET takes whatever is left. But is the network always the worst choice?
 #
 # > **Predict.** Give each GPU of `far` a NIC on its own switch, first of 50 Gb/s and then of 200 Gb/s. The CPUs are
 # > joined at 10 GB/s. Which way is faster each time, and which would you choose?
@@ -207,9 +203,9 @@ Table(["Link", "SHM", "P2P"], rows, "Bytes carried")
 socket_routes()
 
 # %% [markdown]
-# Not one wire was spared, and P2P is the slower. The sketch shows why SHM is no detour: its FIFO is in the memory of
-# the receiver's CPU, which lies on the way. Nor does the stop cost much, since the sender writes the next slice while
-# the receiver reads this one.
+# Not one wire was spared, and P2P is the slower. SHM is no detour: its FIFO is in the memory of the receiver's CPU,
+# which lies on the way. Nor does the stop cost much, since the sender writes the next slice while the receiver reads
+# this one.
 #
 # The difference lies in what we ask of the CPUs. They are built to carry data from a device to *memory*, even each
 # other's. P2P asks them to carry it from a device to another *device*. That is **forwarding**, the table's last row,
@@ -219,8 +215,8 @@ socket_routes()
 # assumption**, neither measured nor taken from NCCL, and the ratio above follows from it. Trust only the direction, on
 # which the paper, NCCL's default and [a maintainer](https://github.com/NVIDIA/nccl/issues/896) agree.
 #
-# We can at least see how much f matters. A path is as fast as its narrowest link, so with PCIe at $B_\text{PCIe}$ and
-# the CPUs' link at $B_\text{CPU}$,
+# How much does f matter? A path is as fast as its narrowest link, so with PCIe at $B_\text{PCIe}$ and the CPUs' link at
+# $B_\text{CPU}$,
 #
 # $$B_\text{SHM} = \min(B_\text{PCIe},\ B_\text{CPU}) \qquad B_\text{P2P} = \min(B_\text{PCIe},\ f\,B_\text{CPU})$$
 #
@@ -262,8 +258,8 @@ check("socket_rates", rates)
 # %% [markdown]
 # ## Pointers and handles
 #
-# We have been saying that the sender writes into the other GPU's FIFO. For that it needs the FIFO's address, a
-# **pointer**, and a pointer means something only within one process. How does the sender come by it?
+# To write into the other GPU's FIFO, the sender needs its address, a **pointer**, and a pointer means something only
+# within one process. How does the sender come by it?
 #
 # - If the ranks are threads of one process, the receiver simply hands it over. The paper calls this **P2P_DIRECT**.
 # - Between processes, the receiver exports a token called a **handle**. When the sender opens it, the driver **maps**
@@ -284,7 +280,7 @@ rows = [
 Table(["Launch", "Name in the log", "Copies of each byte"], rows)
 
 # %% [markdown]
-# Once opened, a handle is a pointer like any other. Sharing a process saves a moment at start-up, and no copy at all.
+# Once opened, a handle is a pointer like any other, so sharing a process saves only a moment at start-up.
 #
 # To save a copy, the sender would have to write straight into the receiver's *output*. Why doesn't it? Because your
 # output may be somewhere new at every call, so NCCL maps only its own FIFO. By **registering** a buffer, with
@@ -299,8 +295,7 @@ slice_frames(send(near, registered=True))[-1]
 # advances the tail, or the receiver would never know that the slice had come. (Our simulated times do not show the
 # saving, since they charge a kernel the same either way.)
 #
-# The shortcut needs P2P, and it needs Simple. LL and LL128 mix flags with the data, and you would not want those in
-# your output.
+# The shortcut needs P2P and Simple, since LL and LL128 would leave their flags in your output.
 #
 # > **Paper and NCCL.** The paper says that ranks in one process skip the intermediate FIFO. In NCCL 2.19.1 they did, but
 # > only under Simple and only for data in its final form. In 2.28.9 it takes registered buffers, and sharing a process
@@ -336,9 +331,9 @@ Fold("After you have tried: a registered AllReduce of 8 MiB, both ranks together
 # %% [markdown]
 # ## One variable, many consequences
 #
-# Somebody once cured a hang with `NCCL_P2P_DISABLE=1`, and it has been in the job script ever since. What harm can it
-# do? Every path between two GPUs now runs through host memory, so exercise 2's `inside` changes. So does the advice of
-# the **tuner** ([chapter 12](12_tuner.ipynb)), which picks the algorithm and protocol with the lowest estimated time.
+# Somebody once cured a hang with `NCCL_P2P_DISABLE=1`, and it has been in the job script ever since. Every path between
+# two GPUs now runs through host memory, so exercise 2's `inside` changes. So does the advice of the **tuner**
+# ([chapter 12](12_tuner.ipynb)), which picks the algorithm and protocol with the lowest estimated time.
 #
 # > **Predict.** A DGX A100 has NVLink at 240 GB/s, NICs at 24 and a CPU link at 16. With that variable set, which
 # > transport joins GPUs 0 and 7, on different CPUs? What becomes of an AllReduce of 16 MiB?
@@ -364,8 +359,8 @@ Table(
 #
 # ## Reading the log
 #
-# Such accidents show in the log, where `NCCL_DEBUG=INFO` prints a line for each connection. Let us read one, from a box
-# without NVLink.
+# Such accidents show in the log, where `NCCL_DEBUG=INFO` prints a line for each connection. Here is a box without
+# NVLink.
 #
 # > **Predict.** Find the CPUs in the picture. How many of the ring's eight connections must use SHM?
 

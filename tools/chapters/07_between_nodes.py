@@ -36,16 +36,15 @@ from ncclmini.viz.table import Table
 # %% [markdown]
 # ## Two FIFOs and two helpers
 #
-# Recall chapter 05's **FIFO**, a queue of eight **slots**. Whoever fills a slot advances a counter called **tail**,
-# and whoever empties one advances **head**. Inside a node, two kernels share one FIFO. Two nodes share no memory, so a
-# network connection has a FIFO at *each* end. A CPU thread at each end, the **proxy**, gets the slots from one to the other:
+# Recall chapter 05's FIFO of eight slots: whoever fills a slot advances the **tail**, and whoever empties one advances
+# the **head**. Inside a node, two kernels share one FIFO. Two nodes share no memory, so a network connection has a FIFO
+# at *each* end, and a CPU thread at each end, the **proxy**, gets the data from one to the other:
 #
 # kernel → send FIFO → sender's proxy → network → receiver's proxy → receive FIFO → kernel
 #
-# We shall watch two nodes with one GPU each. Our
-# `deliver` broadcasts from rank 0 to rank 1 under the Simple protocol, whose slots hold 512 KiB, so that 1 MiB makes two
-# messages, or **slices**. First we forbid InfiniBand, and NCCL falls back on **sockets**: ordinary TCP, through the operating system's `send()` and `recv()`
-# (nothing to do with a CPU's socket).
+# We shall watch two nodes with one GPU each. Our `deliver` broadcasts from rank 0 to rank 1 under Simple, whose slots
+# hold 512 KiB, so 1 MiB makes two messages, or slices. First we forbid InfiniBand. NCCL then falls back on sockets, the
+# operating system's `send()` and `recv()`, which use **TCP**, the internet's way of delivering bytes in order.
 #
 # > **Predict.** Does the sender's proxy ask the receiver's whether it has room before it sends?
 
@@ -71,12 +70,12 @@ sequence_diagram(deliver(MiB, {"NCCL_IB_DISABLE": 1}).trace, 0, 1)
 #
 # ## Writing into another computer
 #
-# With **RDMA**, remote direct memory access, one NIC reads the bytes and the other writes them, and no CPU touches
-# them. NCCL calls this transport **IB**, whether it runs on InfiniBand or on Ethernet (RoCE). It needs three new ideas.
+# With chapter 01's RDMA, one NIC reads the bytes and the other writes them, and no CPU touches them. NCCL calls this
+# transport **IB**, whether it runs on InfiniBand or on RoCE. To follow it, you need three new ideas.
 #
-# - **Memory registration.** A program tells its NIC in advance which memory may be used (chapter 06's registration told
-#   NCCL). That memory is *pinned*, so that the operating system cannot move it, and the program gets a **key** that a remote writer must quote. Registering is
-#   slow, so NCCL registers its FIFOs once, when it connects.
+# - **Memory registration** tells the NIC in advance which memory it may use, much as chapter 06's told NCCL. That
+#   memory is *pinned*, so that the operating system cannot move it, and the program gets a **key** that a remote writer
+#   must quote. Registering is slow, so NCCL registers its FIFOs once, when it connects.
 # - A **queue pair (QP)** is one end of an RDMA connection: a queue of requests to send and a queue of requests to receive.
 #   The proxy **posts** a request, such as `RDMA_WRITE`, and the NIC carries it out later.
 # - A **completion** is the NIC's note that a request has finished. A plain `RDMA_WRITE` leaves none at the receiver.
@@ -122,12 +121,12 @@ for way, env in ways.items():
 nic_roads()
 
 # %% [markdown]
-# RDMA removes the CPUs' two copies. GDR removes no further copy, but it moves the first and the last into the GPU's
-# own memory, so that the bytes cross PCIe once in each node, where they crossed it twice. That hardly shows in these times, because our one
-# channel's block of threads copies more slowly than PCIe can carry. The socket's time rests on an assumed copying speed. In a real log, the word to look for is `GDRDMA`;
-# the digit before it only numbers the NIC that was chosen.
+# RDMA removes the CPUs' two copies. GDR removes no further copy, but it moves the first and the last into the GPU's own
+# memory, so that the bytes cross PCIe once in each node instead of twice. (Even without GDR, it is the kernel and not
+# the proxy that copies between GPU and host.)
 #
-# Without GDR it is still the kernel, not the proxy, that copies between GPU and host.
+# That saving hardly shows here, because our one channel copies more slowly than PCIe can carry. The socket's time rests
+# on an assumed copying speed. In a real log, look for the word `GDRDMA`; the digit before it only numbers the NIC.
 #
 # > **Paper and NCCL.** The paper requires the GPU and the NIC to share a PCIe switch for GDR. NCCL by default accepts any
 # > number of PCIe switches, so long as the path avoids the CPU. `NCCL_NET_GDR_LEVEL` moves the limit (`src/graph/paths.cc`).
@@ -305,7 +304,7 @@ show_source(Proxies)
 #
 # In a large network each NIC plugs into a **leaf** switch, and every leaf is joined to several **spine** switches, so
 # there are several equally short paths between two leaves. Ethernet usually chooses among them by **ECMP**, equal-cost multi-path
-# routing: the switch hashes a packet's addresses and UDP port numbers, and the hash picks the spine. All the packets of one QP hash alike, which
+# routing: the switch hashes a packet's addresses and UDP port numbers, which identify its connection, and the hash picks the spine. All the packets of one QP hash alike, which
 # keeps them in order.
 #
 # `NCCL_IB_QPS_PER_CONNECTION` gives a connection several QPs. Messages take them in turn, or, with
@@ -394,16 +393,16 @@ Table(["QPs", "Busiest spine's share", "Mean time (µs)", "Worst (µs)"], rows, 
 #
 # ## Optional: how many channels?
 #
-# A **channel**, from chapter 04, is a block of GPU threads with its own share of the buffer and its own connections. More channels
-# thus mean more QPs, and more chances with the hash. For a plain send to another node, NCCL normally provides two.
+# Each channel has its own connections, so more channels mean more QPs, and more chances with the hash. For a plain send
+# to another node, NCCL normally provides two.
 #
 # > **Paper and NCCL.** The paper says that the proxy alternates between two channels per peer, and ties this to
 # > `NCCL_IB_QPS_PER_CONNECTION`. That variable defaults to 1. The 2 belongs to `NCCL_NCHANNELS_PER_NET_PEER` and applies only to send and
 # > receive. The message is divided between two ordinary channels before the kernel starts (`src/graph/paths.cc`, `src/enqueue.cc`).
 #
-# Collectives may use many more. Our Broadcast gave each message one slot. Ring AllReduce gives it two, 1 MiB in all, however little it holds,
-# so that full messages need half as many signals. On one channel, 4 MiB over 2 ranks makes chunks of 2 MiB, and a chunk goes as
-# 2 messages, which just fill 4 slots.
+# Collectives may use many more, and each channel added makes the messages smaller. Take a Ring AllReduce of 4 MiB on
+# two ranks. On one channel its chunks are 2 MiB, and each goes as two messages. Unlike Broadcast, it reserves two slots
+# for a message, however little that holds, so these messages of 1 MiB just fill theirs.
 #
 # > **Predict.** On two channels the slots are half empty. Is that slower? What about 32? And across our four slow spines?
 
@@ -503,6 +502,6 @@ check("proxy_channel_limit", most_channels)
 #
 # ## Read on
 #
-# - [Chapter 08](08_primitives.ipynb) returns to the kernel, and to what it does with each slot. [Chapter 11](11_help_from_the_switch.ipynb) lets the switches join in.
+# - [Chapter 08](08_primitives.ipynb) returns to the kernel, and to what it does with each slot. [Chapter 16](16_your_cluster.ipynb) finds these transports in a sick cluster's log.
 # - Section IV-B of [the paper](https://arxiv.org/abs/2507.04786).
 # - `sendProxyProgress` and `recvProxyProgress` in `net.cc`, in [NCCL's `src/transport`](https://github.com/NVIDIA/nccl/tree/master/src/transport).

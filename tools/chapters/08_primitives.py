@@ -38,8 +38,8 @@ from ncclmini.viz.table import Table
 # %% [markdown]
 # ## A language of four words
 #
-# Imagine being one rank of a ring. Your world is small. You have the user's **input** and **output** buffers, a FIFO
-# from the previous rank, and a FIFO to the next. So there are only four things that you can do with a piece of data.
+# Imagine being one rank of a ring. You have the user's **input** and **output** buffers, a FIFO from the previous rank,
+# and a FIFO to the next. So there are only four things that you can do with a piece of data.
 #
 # | Action | Meaning |
 # |---|---|
@@ -92,10 +92,9 @@ show_source(Rank)
 # %% [markdown]
 # ## An algorithm is a short function
 #
-# With the words in hand, we can make sentences. An algorithm says which primitives each rank calls, and we write it as
-# a function of two arguments. `rank` is you: it has the primitives as methods, and knows the number of ranks,
-# `rank.size`, and your place in the ring, `rank.position`. `loop` is the stretch of the buffer to work on, and
-# `loop.whole` means all of it.
+# An algorithm says which primitives each rank calls, and we write it as a function of two arguments. `rank` is you: it
+# has the primitives as methods, and knows the number of ranks, `rank.size`, and your place in the ring,
+# `rank.position`. `loop` is the stretch of the buffer to work on, and `loop.whole` means all of it.
 #
 # The smallest ring has two ranks. Here is an AllReduce for it, in which both run the *same* function.
 
@@ -401,7 +400,7 @@ explore(draw_cost, alpha=Slider([0.1, 0.5, 1, 2, 5], 2, label="Cost per message 
 #
 # ## What does a plan count?
 #
-# We have measured our cuts in bytes, but NCCL's plan measures them in *elements*.
+# We have cut bytes, but NCCL's plan counts *elements*.
 #
 # > **Predict.** Each rank passes 1,000 `float32` values, once to AllReduce and once to Broadcast. How many elements
 # > does each plan count?
@@ -486,25 +485,29 @@ Table(
 #
 # A channel moves its part chunk by chunk, and announces each chunk slice by slice. Ring with Simple takes two FIFO
 # steps for a slice and four for a chunk.
-# ([NCCL issue 1097](https://github.com/NVIDIA/nccl/issues/1097))
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/1097).)
+#
 # </details>
 #
 # <details><summary>With NCCL_BUFFSIZE at 4 MiB, is my buffer reduced 4 MiB at a time?</summary>
 #
 # No, that is the size of a FIFO. One loop covers a 2 MiB chunk for every rank.
-# ([NCCL issue 391](https://github.com/NVIDIA/nccl/issues/391))
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/391).)
+#
 # </details>
 #
 # <details><summary>Can I get more slots by setting NCCL_STEPS?</summary>
 #
 # No. That is NCCL's name for the 8, which is fixed when it is compiled. At run time you can change only the size of the slots.
-# ([NCCL issue 994](https://github.com/NVIDIA/nccl/issues/994))
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/994).)
+#
 # </details>
 #
 # <details><summary>Where does a ring store its partial sums?</summary>
 #
 # It does not store them. Each goes straight into the FIFO to the next GPU, and only finished values reach the output.
-# ([NCCL issue 390](https://github.com/NVIDIA/nccl/issues/390))
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/390).)
+#
 # </details>
 #
 # ## Read on

@@ -39,14 +39,13 @@ from ncclmini.viz.timeline import timeline
 # %% [markdown]
 # ## Pass it on
 #
-# Seat k ranks (that is, k GPUs) round a table and number the seats, or **positions**, from 0 to k-1. There is one rule:
-# you receive from the position before yours and send to the one after it, and the last sends to the first. That is a
-# **ring**. Here rank r sits at position r. On a real machine NCCL seats the
-# ranks to suit the wiring.
+# Seat the k ranks round a table and number the seats, or **positions**, from 0 to k − 1. The ring has one rule: you
+# receive from the position before yours and send to the one after it, and the last sends to the first. Here rank r sits
+# at position r. On a real machine NCCL seats the ranks to suit the wiring, as in [chapter 04](04_channels.ipynb).
 #
-# We begin with the collective that needs no arithmetic. In an **AllGather** every rank starts with one **block** of
-# data and ends with all k of them, in rank order. A block can only reach a distant rank by being passed along, so
-# everybody has to carry other people's post.
+# We begin with the collective that needs no arithmetic. In an AllGather every rank starts with one block of data and
+# ends with all k of them, in rank order. A block can only reach a distant rank by being passed along, so everybody has
+# to carry other people's post.
 #
 # > **Predict.** Four ranks have a block each, and a message holds one block. How many messages must each rank send? Can
 # > all four links be busy all the time?
@@ -70,7 +69,7 @@ Stepper(ring_frames(gathered), still=2)
 #
 # ### Exercise 1: Whose block is this?
 #
-# Each frame of the picture after the start is one **step**, counted from 0. Return the number, from 0 to k-1, of the block
+# Each frame of the picture after the start is one **step**, counted from 0. Return the number, from 0 to k − 1, of the block
 # that `position` receives in `step` (in step 0, the one it sends), on `k` ranks. One line. If you are stuck, try `hint("block_handled")`.
 
 
@@ -86,13 +85,9 @@ check("block_handled", block_handled)
 # %% [markdown]
 # ## From picture to program
 #
-# As in chapter 08, an algorithm is a function `(rank, loop)`, and every rank runs the same one.
-# `rank.size` is k and `rank.position` is the seat. `loop` is the stretch of the buffer being worked on, and
-# `loop.chunk(p)` is the **chunk** of it that belongs to position p, which in an AllGather is p's block. It takes p
-# modulo k, so `loop.chunk(-1)` is fine.
-#
-# The function calls **primitives**, such as `rank.send(chunk)`, and each call is one step. A primitive's name lists
-# what it does, in order:
+# As in chapter 08, every rank runs the same function `(rank, loop)`. `loop.chunk(p)` is the chunk that belongs to
+# position p, modulo k, which in an AllGather is p's block. Each primitive that you call is one step. Here are all
+# seven, for you to keep at hand.
 #
 # | Ours | NCCL's | Waits for a message | Reads my input | Stores in my output | Sends |
 # |:--|:--|:-:|:-:|:-:|:-:|
@@ -104,12 +99,12 @@ check("block_handled", block_handled)
 # | `recv_reduce_copy` | `recvReduceCopy` | ✓ | ✓ (adds it) | ✓ | |
 # | `recv_reduce_copy_send` | `recvReduceCopySend` | ✓ | ✓ (adds it) | ✓ | ✓ |
 #
-# Messages wait in a **FIFO**, a first-in, first-out queue between two neighbours, and they carry no labels. If you say
-# that the next message is block 2, it is stored as block 2, whatever it really is.
+# Remember that messages carry no address. If you say that the next one in the FIFO is block 2, it is stored as block 2,
+# whatever it really is.
 #
 # ### Exercise 2: Ring AllGather
 #
-# Give every rank every block, for any k from 2 up. Budget for each rank: k steps and k-1 sends of one block each, to a
+# Give every rank every block, for any k from 2 up. Budget for each rank: k steps and k − 1 sends of one block each, to a
 # neighbour. About four lines.
 #
 # The cell's last line draws *your* run, right or wrong, and strikes out anything that lands in the wrong place. Give it from 2 to 8 ranks.
@@ -137,12 +132,12 @@ Fold("After you have tried: AllGather as a table of steps", step_table(gathered)
 #
 # ## Add as you go
 #
-# **ReduceScatter** is the mirror image. Every rank starts with k blocks, and rank r must end with one: the sum of
-# everybody's block r. We call what one rank contributes to a sum its **share**.
+# ReduceScatter is the mirror image. Every rank starts with k blocks, and rank r must end with one: the sum of
+# everybody's block r.
 #
-# The sum of two blocks is no bigger than
-# one block. So send a collecting tin round the table: each rank adds its share and passes the tin on, and the message
-# never grows. With k tins going round at once, one for each owner, every link is busy again.
+# The sum of two blocks is no bigger than one block. So send a collecting tin round the table: each rank adds its share
+# and passes the tin on, and the message never grows. With k tins going round at once, one for each owner, every link is
+# busy again.
 #
 # > **Predict.** Each of four tins must be full when it stops at its owner. In what order does rank 0 see them? And
 # > when does it first write to its output?
@@ -159,7 +154,7 @@ Stepper(ring_frames(scattered), still=3)
 # ### Exercise 3: Ring ReduceScatter
 #
 # Leave each rank with the sum of its own block. The output has room for that block only. Budget for each rank: k steps
-# and k-1 sends of one block each, to a neighbour. About four lines.
+# and k − 1 sends of one block each, to a neighbour. About four lines.
 
 
 # %%
@@ -182,7 +177,7 @@ Fold("After you have tried: ReduceScatter as a table of steps", step_table(scatt
 # %% [markdown]
 # ## Twice round
 #
-# Now for the gradients. In an **AllReduce** every rank needs the whole sum. Cut the buffer into k chunks and
+# Now for the gradients. In an AllReduce every rank needs the whole sum. Cut the buffer into k chunks and
 # reduce-scatter them, and each rank has one finished chunk that all the others want. That is exactly where an AllGather
 # begins. You have written both halves, and only the join needs care.
 #
@@ -197,7 +192,7 @@ for k in (2, 3, 4, 8):
     print(f"k = {k}: {len(steps):2} steps, {len(transfers):2} transfers")
 
 # %% [markdown]
-# Compare the columns. The transfers of the halves simply add up, to **2(k-1)**. But there are **2k-1** steps, an odd
+# Compare the columns. The transfers of the halves simply add up, to **2(k − 1)**. But there are **2k − 1** steps, an odd
 # number, from two halves of equal length. See whether you can find where a step went missing.
 
 # %%
@@ -217,14 +212,14 @@ chunk_journey(reduced, chunk=0)
 
 # %% [markdown]
 # Steps are posts and transfers are the rails between them. What one step sends is received in the *next* step, by
-# the next rank, so six transfers need seven steps. The paper's 2k-1 and the textbooks' 2(k-1) are both right, and
+# the next rank, so six transfers need seven steps. The paper's 2k − 1 and the textbooks' 2(k − 1) are both right, and
 # describe the same algorithm. Count steps when you read the code, and count transfers when you estimate the time.
 #
 # ### Exercise 4: Ring AllReduce
 #
 # Leave every rank with the whole sum. `loop.chunk(p)` is now the p-th of the k pieces of the buffer. If the length does
-# not divide evenly the last pieces are short or empty, which needs no special care from you. Budget for each rank: 2k-1
-# steps, 2(k-1) sends to a neighbour, and 2(k-1)/k times the buffer's bytes. About seven lines.
+# not divide evenly the last pieces are short or empty, which needs no special care from you. Budget for each rank: 2k − 1
+# steps, 2(k − 1) sends to a neighbour, and 2(k − 1)/k times the buffer's bytes. About seven lines.
 
 
 # %%
@@ -250,7 +245,7 @@ Fold("After you have tried: AllReduce as a table of steps", step_table(reduced))
 # %% [markdown]
 # <details><summary>After you have tried: the one rule behind the table</summary>
 #
-# In step i, position p handles chunk p - 1 - i, modulo k. Only the primitive changes.
+# In step i, position p handles chunk p − 1 − i, modulo k. Only the primitive changes.
 #
 # </details>
 #
@@ -261,7 +256,7 @@ Fold("After you have tried: AllReduce as a table of steps", step_table(reduced))
 # > position i completes (`src/device/all_reduce.h`). Either numbering is correct, and the check accepts both.
 #
 # Unfold the simulator's own three functions and compare them with yours. You can read `rank.range` as `range`. The extra
-# branch in AllGather is for an **in-place** call, whose input already lies inside its output and needs no copying.
+# branch in AllGather is for an in-place call, whose input already lies inside its output and needs no copying.
 
 # %%
 show_source(ring.ring_all_gather, ring.ring_reduce_scatter, ring.ring_all_reduce)
@@ -269,8 +264,7 @@ show_source(ring.ring_all_gather, ring.ring_reduce_scatter, ring.ring_all_reduce
 # %% [markdown]
 # ## What it costs
 #
-# Recall from chapter 08 that a chunk is at most 2 MiB by default, so NCCL runs your function once for every k × 2 MiB.
-# Each pass is one **loop**.
+# By default a chunk is at most 2 MiB, so NCCL runs your function in loops of k × 2 MiB.
 #
 # > **Predict.** Four ranks AllReduce 16 MiB. Will the links stay busy from one loop to the next, or fall idle?
 
@@ -280,9 +274,10 @@ print(f"Rank 0 sent {format_size(large.trace.bytes_sent(0))} (simulated).")
 timeline(large.trace, "AllReduce of 16 MiB")
 
 # %% [markdown]
-# Each bar is one transfer (its two 1 MiB slices are drawn as one), and each loop has six. The paper calls these three
-# algorithms **non-pipelined**, because a rank's last step waits for data that has come all the way round, so it finishes one loop before it starts the next. On our ideal links that
-# leaves no gap for an overlap to fill.
+# Each bar is one transfer (its two 1 MiB slices are drawn as one), and each loop has six. A rank's last step waits for
+# data that has come all the way round, so it finishes one loop before it starts the next. The paper therefore calls
+# these three algorithms **non-pipelined**. On our ideal links nothing is lost by that: there is no gap for an overlap
+# to fill.
 #
 # Add up the bars of one loop and you have chapter 02's formula, for N bytes, bandwidth B and a cost α for each message:
 #
@@ -343,14 +338,15 @@ simulated = {size: simulate(size, 8, alpha_us, bandwidth) for size in (KiB, 16 *
 cost_against_measurement(reduce, alpha_us, bandwidth, simulated)
 
 # %% [markdown]
-# Each end of the curve tests one of our numbers. On the right, B alone predicts the time to within one per cent. But the
-# plotted formula ignores loops, and α has not gone away: one ring would need 256 loops for 4 GiB, and spend 18 ms of the
-# measured 56 on α. NCCL shares the loops among several rings, and what they cost is hidden in our B, because the AllGather paid for its loops too.
+# Each end of the curve tests one of our numbers. On the right, B alone predicts the time to within one per cent. That
+# is partly a trick, since the plotted formula ignores loops. One ring would need 256 of them for 4 GiB, and spend 18 ms
+# of the measured 56 on α. But NCCL shares the loops among its channels, and the AllGather paid for loops too, so their
+# cost is hidden in our B.
 #
-# On the left we predict 70 µs against a measured 49, and in the middle we are up to a fifth too hopeful. The likely fault on the left is that
-# our α of 5 µs includes costs that a call pays only once, such as launching its kernel. Seven more transfers added just
-# 14 µs, which suggests 2 µs for each and 21 µs for the call. Chapter 05 used NCCL's own split, 3.4 and 8.4 µs: it gives
-# a similar total, 56 µs, and one measurement alone could not tell the two apart. (These [sweeps](../data/README.md) come from a research
+# In the middle we are up to a fifth too hopeful, and on the left we predict 70 µs against a measured 49. Why? Our α of
+# 5 µs probably includes costs that a call pays only once, such as its launch. Seven more transfers added just 14 µs,
+# which suggests 2 µs for each and 21 µs for the call. Chapter 05 used NCCL's own split, 3.4 and 8.4 µs, and got a
+# similar total: one measurement could not tell the two apart. (These [sweeps](../data/README.md) come from a research
 # fork of nccl-tests, with few iterations.)
 #
 # ### Exercise 5: A ring of 512
@@ -369,8 +365,8 @@ check("large_ring_cost", cost)
 # %% [markdown]
 # ## A shorter way round
 #
-# So far a message has cost α, which keeps its sender busy, and has then arrived at once. Chapter 05 added the **latency** L,
-# the time in flight, during which the sender is free. A ring pays L for every **hop**, or transfer, in its longest chain of
+# So far a message has cost α, which keeps its sender busy, and has then arrived at once. Now bring back chapter 05's
+# flight time L, during which the sender is free. A ring pays L for every **hop**, or transfer, in its longest chain of
 # messages that wait for one another. With α = 0 and L = 1 µs, the time in µs counts those hops.
 
 # %%
@@ -403,7 +399,7 @@ print([output.tolist() for output in summed.outputs])
 # %% [markdown]
 # ### Exercise 6: Both ways round
 #
-# Write an AllReduce, for any k from 3 up, that talks only to its two neighbours. Budget: 2(k-1)/k times the buffer's
+# Write an AllReduce, for any k from 3 up, that talks only to its two neighbours. Budget: 2(k − 1)/k times the buffer's
 # bytes for each rank, as before, and a longest chain of `2 * (k // 2)` hops. Steps are not limited. About twenty lines,
 # and it is meant to be hard: start on paper, with five ranks and one chunk. The obvious idea, sending half the buffer
 # each way round, shortens no chunk's journey.
@@ -444,19 +440,19 @@ draw_run("all_reduce", two_way_all_reduce, ranks=5)
 # A shorter chain saves on L alone. On seven ranks each still sends twelve messages, one after another, so with L = 0 our
 # solution ties with the ring at 12 µs (simulated). With L = 1 µs it wins by 15 µs to 24: it has half the flights to wait
 # for, and sends one way while a message flies the other. NCCL has no such algorithm. Half of k still grows with k, so for
-# large jobs it has a tree, whose hops grow with the logarithm of the number of machines.
+# large jobs it has a tree, whose hops grow with the logarithm of the number of nodes.
 #
 # ## Recap
 #
 # | | First step | Then | Last step | Steps | Transfers | Bytes sent by a rank |
 # |:--|:--|:--|:--|:-:|:-:|:-:|
-# | AllGather | `copy_send` | `recv_copy_send` | `recv` | k | k-1 | (k-1)N/k |
-# | ReduceScatter | `send` | `recv_reduce_send` | `recv_reduce_copy` | k | k-1 | (k-1)N/k |
-# | AllReduce | `send` | `recv_reduce_send`, one `recv_reduce_copy_send`, `recv_copy_send` | `recv` | 2k-1 | 2(k-1) | 2(k-1)N/k |
+# | AllGather | `copy_send` | `recv_copy_send` | `recv` | k | k − 1 | (k − 1)N/k |
+# | ReduceScatter | `send` | `recv_reduce_send` | `recv_reduce_copy` | k | k − 1 | (k − 1)N/k |
+# | AllReduce | `send` | `recv_reduce_send`, one `recv_reduce_copy_send`, `recv_copy_send` | `recv` | 2k − 1 | 2(k − 1) | 2(k − 1)N/k |
 #
 # - AllReduce is a ReduceScatter and an AllGather that share a step. Steps and transfers are counted for one loop.
 # - Every link is busy all the time, and no rank sends as much as 2N bytes, however large the ring.
-# - The α term, 2(k-1)α, is the price. It dominates when N is less than kαB.
+# - The α term, 2(k − 1)α, is the price. It dominates when N is less than kαB.
 #
 # ## Questions you can now answer
 #
@@ -476,7 +472,7 @@ draw_run("all_reduce", two_way_all_reduce, ranks=5)
 #
 # <details><summary>When does a tree beat the ring?</summary>
 #
-# When the α term dominates, with many machines or small buffers. The ring's latency grows in proportion to its length, but
+# When the α term dominates, with many nodes or small buffers. The ring's fixed cost grows in proportion to its length, but
 # it makes the better use of bandwidth. ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/790).)
 #
 # </details>

@@ -39,12 +39,11 @@ from ncclmini.viz.table import Table
 # %% [markdown]
 # ## Cut the ring open
 #
-# The simplest tree has no branches. NCCL's **Broadcast** cuts the ring open into a **chain** that starts at the
-# **root**, the rank whose buffer everybody wants.
+# The simplest tree has no branches. NCCL's Broadcast cuts the ring open into a **chain** that starts at the root, the
+# rank whose buffer everybody wants.
 #
-# As before, you write a function `(rank, loop)`, which NCCL calls once for each **loop**, or stretch of the buffer. Two
-# things are new. A loop is now a single chunk, `loop.whole`. And the ranks no longer all do the same: each has a role,
-# which depends on where it sits.
+# You again write a function `(rank, loop)`, and two things are new. A loop is now a single chunk, `loop.whole`. And the
+# ranks no longer all do the same: each has a role, which depends on where it sits.
 #
 # ### Exercise 1: Ring Broadcast
 #
@@ -105,8 +104,8 @@ show_source(ring.ring_broadcast, ring.ring_reduce)
 # Chapter 02 made a broadcast fast by cutting the buffer into pieces. Your function cuts nothing, and each rank
 # takes its steps strictly in order.
 #
-# We will count time in **rounds**. A GPU has one **port** for sending and one for receiving, and in a round each port can
-# carry one chunk. `in_rounds` sets up an ideal cluster on which a round takes exactly 1 µs.
+# We will count time in chapter 02's rounds. A GPU has one port for sending and one for receiving, and in a round each
+# can carry one chunk. `in_rounds` sets up an ideal cluster on which a round takes exactly 1 µs.
 #
 # > **Predict.** Five ranks broadcast six chunks, so there are six loops of four hops each. How many rounds does that take?
 
@@ -116,11 +115,11 @@ loop_lanes(in_rounds("broadcast", ranks=5, chunks=6), "Broadcast from rank 0")
 # %% [markdown]
 # Read down a column, and you find the ranks in *different* loops. The root's job in a loop is one send, and nothing comes
 # back for it to wait for, so it moves on while its chunk is still travelling. The loops are chapter 02's pieces, and S of them
-# take S + k - 2 rounds. The paper calls an algorithm **pipelined** if its loops overlap like this: Broadcast, Reduce and Tree
+# take S + k − 2 rounds. The paper calls an algorithm **pipelined** if its loops overlap like this: Broadcast, Reduce and Tree
 # AllReduce.
 #
-# Chapter 09's rings are **non-pipelined**. There a rank's last step waits for data that has come all the way round, so nobody
-# can get a whole loop ahead. Nobody needs to, because one loop already keeps every link busy.
+# In chapter 09's rings nobody could get a whole loop ahead. Nobody needed to, because one loop already kept every link
+# busy.
 #
 # > **Predict.** To broadcast N bytes among eight GPUs takes 7 hops, and no rank sends more than N. A ring AllReduce takes 14
 # > hops and 1.75 N. Is there any size at which Broadcast is the slower?
@@ -138,8 +137,9 @@ measured_pair(broadcast, all_reduce, ("Broadcast", "AllReduce"))
 #
 # ## Up and down
 #
-# Now let the chain branch. Here is [chapter 04](04_channels.ipynb)'s first tree, for eight nodes of one GPU each. Every rank has a **parent**
-# above it, except the root, which NCCL now chooses. A **leaf** has no **children** below it, and a **middle** rank has a parent and children.
+# Now let the chain branch. Here is [chapter 04](04_channels.ipynb)'s first tree, for eight nodes of one GPU each. NCCL
+# now chooses the root. A rank that is neither root nor leaf, and so has both a parent and children, we call a
+# **middle** rank.
 
 # %%
 tree = nm.build_channels(nm.Cluster.ideal(8))[0]
@@ -156,7 +156,7 @@ Stepper(tree_frames(in_rounds("all_reduce", ranks=8, chunks=1, algo="Tree"), tre
 
 # %% [markdown]
 # Two children cannot use their parent's port at once, so each level with two children costs two rounds, and the root's single link
-# costs one. On k = 2ʰ ranks that is 2(h - 1) + 1 rounds each way, or **4h - 2** in all: ten here, and 34 for
+# costs one. On k = 2ʰ ranks that is 2(h − 1) + 1 rounds each way, or **4h − 2** in all: ten here, and 34 for
 # the 18 hops of our 512 GPUs.
 #
 # ### Exercise 3: Tree AllReduce
@@ -248,7 +248,7 @@ Stepper(tree_frames(two_teams, tree), still=24, interval_ms=500)
 show_source(tree_all_reduce)
 
 # %% [markdown]
-# > **Paper and NCCL.** The paper overlaps the two phases in a variant that divides the SMs, the GPU's processors. In NCCL overlap is the
+# > **Paper and NCCL.** The paper overlaps the two phases in a variant that divides the SMs. In NCCL overlap is the
 # > normal case, and what it divides is the *threads of each block* (`runTreeSplit` in `src/device/all_reduce.h`).
 #
 # <details><summary>If you are reading the paper alongside</summary>
@@ -261,7 +261,7 @@ show_source(tree_all_reduce)
 #
 # Once a pipeline is full, its depth no longer matters, and the busiest port sets the pace.
 #
-# > **Predict.** The tree has k - 1 links, and the buffer crosses each once up and once down. That is 2(k - 1)N bytes in all, exactly what the ring
+# > **Predict.** The tree has k − 1 links, and the buffer crosses each once up and once down. That is 2(k − 1)N bytes in all, exactly what the ring
 # > sends. For a large buffer, is the tree as fast as the ring?
 
 # %%
@@ -284,7 +284,7 @@ port_loads(runs)
 #
 # ## Tree or ring?
 #
-# Give each of the two trees S loops, so that a chunk has N/(2S) bytes, and charge α for each message. The first loop takes 4h - 2 rounds. Each further one puts four chunks through the
+# Give each of the two trees S loops, so that a chunk has N/(2S) bytes, and charge α for each message. The first loop takes 4h − 2 rounds. Each further one puts four chunks through the
 # busiest port, three for one tree and one for the other:
 #
 # $$T_\text{tree} \approx \big(\underbrace{4\log_2 k - 2}_{\text{first loop}} + \underbrace{4(S-1)}_{\text{the others}}\big)\left(\alpha + \frac{N}{2SB}\right)
@@ -321,10 +321,14 @@ explore(
 )
 
 # %% [markdown]
-# On the left only rounds count, and a logarithm beats a straight line, so more ranks push the crossing right. Each tooth is one more loop, and bursts can lift the dots above the formula.
+# On the left only rounds count, and a logarithm beats a straight line, so more ranks push the crossing right. Each
+# tooth is one more loop, and bursts can lift the dots above the formula.
 #
-# On the right the tree never reaches 2N/B, because it pays α for every chunk of c bytes. It tends to (1 + αB/c) × 2N/B, or 2.4 N/B at the opening setting. (The ring also pays α for every chunk, and the chart counts that, but its chunks grow to 2 MiB.)
-# So smaller chunks cut both ways: they fill the pipeline sooner, which moves the crossing right for 32 ranks, and pay α more often, which moves it left for 512.
+# On the right the tree never quite reaches 2N/B, because every chunk pays α. It tends to (1 + αB/chunk) × 2N/B, or 2.4
+# N/B at the opening setting. The chart charges the ring too, but its chunks grow to 2 MiB.
+#
+# So smaller chunks cut both ways. They fill the pipeline sooner, which moves the crossing right for 32 ranks. And they
+# pay α more often, which moves it left for 512.
 #
 # NCCL makes a similar estimate for every call ([chapter 12](12_tuner.ipynb)). Here it is for a tiny buffer on nodes of eight H100s, beside our simulator's time:
 
@@ -338,8 +342,11 @@ columns = ["GPUs", "Ring, NCCL", "Tree, NCCL", "Ring, simulated", "Tree, simulat
 Table(columns, rows, "AllReduce of 8 bytes under LL, in µs")
 
 # %% [markdown]
-# NCCL's last ring is the millisecond that we began with. The two models differ, but agree on the winner. NCCL's tree is deeper than ours, because it branches only *between* nodes. Inside a node it is a chain, in which a GPU sends N up and N down.
-# On a single node, then, a large Tree AllReduce should take 2N/B. We can test that: take B from a measured ring on six H100s, and predict the same source's measured tree on four.
+# There, in NCCL's last ring, is the millisecond that we began with. The two models differ, but agree on the winner.
+#
+# NCCL's tree is deeper than ours, because inside a node it is a chain, in which a GPU sends N up and N down. On a
+# single node, then, a large Tree AllReduce should take 2N/B. We can test that: take B from a measured ring on six
+# H100s, and predict the same source's measured tree on four.
 
 # %%
 by_ring, by_tree = sweep("h100x6-ring-large-all_reduce"), sweep("h100x4-tree-large-all_reduce")

@@ -36,11 +36,12 @@ from ncclmini.viz.table import Table
 # %% [markdown]
 # ## A switch that can add
 #
-# In a ring AllReduce of N bytes on k GPUs, each GPU sends 2(k-1)N/k bytes: almost N to make the sums, and almost N again to
+# In a ring AllReduce of N bytes on k GPUs, each GPU sends 2(k − 1)N/k bytes: almost N to make the sums, and almost N again to
 # share them. While only GPUs can add and copy, no schedule sends less.
 #
-# But in our server the ring is a fiction. Every GPU's NVLink leads to the **NVSwitch** (several chips, which we treat
-# as one), so every number passes through the same place, only to be sent on unread. Suppose that the switch could do two more
+# But in our server the ring is a fiction. Every GPU's NVLink leads to the NVSwitch (several chips, which we treat as
+# one), so every number passes through the same place, only to be sent on unread. Suppose that the switch could do two
+# more
 # things: add the messages that come in on several ports, and **multicast**, that is, copy one message to several ports.
 #
 # Chapter 02 tried a GPU as such a hub, and it was hopeless, because everything queued at its single port. A switch has a
@@ -51,9 +52,9 @@ from ncclmini.viz.table import Table
 # As a warm-up, let the last rank play the switch, and the others the GPUs. Leave every GPU with the sum of the GPUs' inputs. The switch's own input
 # must stay out of the sum, and its output does not matter. Budget: a GPU talks only to the switch, N bytes each way. About six lines.
 #
-# `rank.number` is a rank's own number: there is no ring here to have a position in. `rank.peers(sources, destinations)` takes two lists of ranks, and offers the usual primitives with those peers. One primitive is new:
-# `recv_send` adds up what all its sources send and passes that to all its destinations, without touching any buffer. `loop.whole` is the
-# whole buffer as one chunk. If you are stuck, try `hint("be_the_switch")`.
+# There is no ring here to have a position in, so use `rank.number`, and choose partners with
+# `rank.peers(sources, destinations)`. One primitive is new: `recv_send` adds up what all its sources send and passes
+# that to all its destinations, without touching any buffer. If you are stuck, try `hint("be_the_switch")`.
 
 
 # %%
@@ -82,8 +83,8 @@ check("be_the_switch", through_the_switch)
 # address that stands for a copy in every GPU's memory. A special *load* from that address makes the switch read all the copies and
 # return their sum. A *store* to it makes the switch write to all the copies.
 #
-# A GPU that takes charge of a piece of the data is called its **head**. Cut the buffer
-# into k pieces, and let GPU i be the head of piece i.
+# Cut the buffer into k pieces, and put GPU i in charge of piece i. NCCL calls it that piece's **head** (no relation to
+# a FIFO's).
 #
 # 1. Every GPU copies its input into its own copy of the multicast buffer. No link is used.
 # 2. Each head loads its piece. The switch fetches every copy, including the head's own, and returns the sum.
@@ -130,15 +131,15 @@ Table(["GPUs", "Algorithm", "Up (× N)", "Down (× N)"], rows, "GPU 0's link, si
 #
 # ## Faster than the wire?
 #
-# Recall the benchmark's two figures. **algbw** is N divided by the time T. **busbw** is algbw times 2(k-1)/k, whichever algorithm ran.
-# If a link carries B bytes a second, NVLS takes T = (k+1)N/(kB), and the benchmark prints
+# Recall that algbw is N divided by the time T, and that busbw is algbw times 2(k − 1)/k, whichever algorithm ran. On
+# links of bandwidth B, NVLS takes T = (k + 1)N/(kB), so the benchmark prints
 #
 # $$\text{busbw} = \frac{N}{T}\cdot\frac{2(k-1)}{k} = \frac{2(k-1)}{k+1}\,B.$$
 #
 # On eight GPUs that is 14/9 of B: the benchmark gives credit for bytes that nobody sent. But 14/9 of 450 is 700, and we saw only 480. So what is B really?
 #
 # Run the formula backwards: multiply a measured algbw by the traffic that we counted, and out comes the speed
-# of the link. Four of these five real runs forced their algorithm. We take the eight-GPU run to be NVLS, which NCCL's planner picks there.
+# of the link. Four of these five real runs forced their algorithm. We take the eight-GPU run to be NVLS, which NCCL picks there.
 #
 # > **Predict.** The wire's raw speed is 450 GB/s, and a ring gets up to 370 from it. Does NVLS drive it more slowly than a ring, as fast, or faster?
 
@@ -195,7 +196,7 @@ check("behind_the_busbw", report)
 #
 # ## Beyond one node
 #
-# Between nodes, data goes through **NICs**, network cards of 50 GB/s. Our server has eight, one for each GPU, so it can send 8 × 50 = 400 GB/s if all work at once. Some InfiniBand switches have SHARP too, and
+# Between nodes, data goes through NICs of 50 GB/s. Our server has eight, one for each GPU, so it can send 8 × 50 = 400 GB/s if all work at once. Some InfiniBand switches have SHARP too, and
 # NCCL's interface to such a network is called **CollNet**. As in exercise 1, each node sends its data up once, and the total comes back.
 #
 # First, though, a node must add up its own GPUs' data, and afterwards it must share out the total. Each piece now has **one head in every node**, a GPU with a NIC of its own, which collects the
@@ -222,7 +223,7 @@ four_ways_to_add()
 #
 # ### Exercise 3: A chain in every node
 #
-# Write CollNet Chain for one piece, so that a node has just one head. The last rank is again the switch, with no data of its own. The other ranks form nodes of `g` GPUs, with `g` at least 2: ranks 0 to g-1, then g to 2g-1,
+# Write CollNet Chain for one piece, so that a node has just one head. The last rank is again the switch, with no data of its own. The other ranks form nodes of `g` GPUs, with `g` at least 2: ranks 0 to g − 1, then g to 2g − 1,
 # and so on. A node's first GPU is its head. Leave every GPU with the sum of all the GPUs' inputs.
 #
 # Budget: wires join consecutive GPUs of a node, and each head to the switch. A wire may carry N bytes each way. About ten lines.
@@ -250,7 +251,7 @@ check("collnet_chain", my_chain)
 # %% [markdown]
 # NCCL uses CollNet only if `NCCL_COLLNET_ENABLE=1`, and in the simulator that setting also gives the network its SHARP switches.
 #
-# > **Predict.** A ring sends 2(k-1)N/k out of every node, which approaches 2N. Which algorithms get that down to N on two nodes? Which still do on four?
+# > **Predict.** A ring sends 2(k − 1)N/k out of every node, which approaches 2N. Which algorithms get that down to N on two nodes? Which still do on four?
 
 # %%
 sharp = {"NCCL_COLLNET_ENABLE": "1"}
@@ -296,8 +297,10 @@ Table(columns, rows, "AllReduce of 1 GiB, 8 GPUs a node")
 #
 # ## Optional: PAT, or fewer messages
 #
-# When a model is too big for one GPU, each may keep just a share of its weights. Training then lives on AllGather and ReduceScatter. A ring needs k-1 messages in a row for either, and each pays α, the fixed cost of a message. Chapter 10's
-# Tree does only AllReduce. We cannot send fewer *bytes*, since every rank lacks k-1 blocks. But a message may hold more than one block.
+# When a model is too big for one GPU, each may keep just some of its weights, and training then lives on AllGather and
+# ReduceScatter ([chapter 13](13_training_step.ipynb)). A ring needs k − 1 messages in a row for either, each paying α,
+# and Tree does only AllReduce. We cannot send fewer *bytes*, since every rank lacks k − 1 blocks. But a message may
+# hold more than one block.
 #
 # > **Predict.** Every rank starts with one block. In each round it may send one message of any size to any rank, and receive one. How many rounds do 32 ranks need?
 
@@ -315,12 +318,12 @@ Table(header, rows, "AllGather of 16-byte blocks, α = 1 µs, simulated")
 #
 # ### Exercise 4: AllGather in few messages
 #
-# Give every rank every block, for any k from 2 up, and not just powers of two. Budget for each rank: log₂ k messages, rounded up, holding k-1 blocks in all. About seven lines.
+# Give every rank every block, for any k from 2 up, and not just powers of two. Budget for each rank: log₂ k messages, rounded up, holding k − 1 blocks in all. About seven lines.
 #
 # Start on paper with five ranks. Swapping in pairs leaves one out, so let a rank send to one peer and receive from another. If everyone holds a run of consecutive blocks, starting with
 # their own, whose run would extend yours?
 #
-# `loop.block(r)` is rank r's block, for r from 0 to k-1. `send_from_output(a, b, ...)` sends blocks that you already hold as one message, and `recv(a, b, ...)` stores such a message.
+# `loop.block(r)` is rank r's block, for r from 0 to k − 1. `send_from_output(a, b, ...)` sends blocks that you already hold as one message, and `recv(a, b, ...)` stores such a message.
 
 
 # %%
@@ -369,7 +372,7 @@ Fold("After you have tried: PAT's source", show_source(pat.pat_all_gather))
 #
 # ## Optional: all-to-all and PXN
 #
-# In an **all-to-all**, every rank has a different block for every rank, N bytes in all. Some language models use it to send each word to the GPU whose part of the model will process it. There is nothing to add and nothing to
+# In an all-to-all, every rank has a different block for every rank, N bytes in all. Some language models use it to send each word to the GPU whose part of the model will process it. There is nothing to add and nothing to
 # multicast, so SHARP is no help. NCCL does not even choose an algorithm: it turns the call into a group of k sends and k receives on each rank.
 #
 # > **Predict.** Every GPU has a 50 GB/s NIC, and NVLink is so fast that we can ignore it. What is the best algbw on two nodes? Does it rise or fall on sixteen?
@@ -378,12 +381,14 @@ Fold("After you have tried: PAT's source", show_source(pat.pat_all_gather))
 all_to_all_against_nodes(nic_rate=50)
 
 # %% [markdown]
-# On n nodes, one block in n stays in its own node, and the rest must go through the NIC. So T = N(n-1)/(nB), and algbw is **nB/(n-1)**: 100 GB/s on two nodes, and 53 on sixteen. The measured ten-node cluster reached 51, against a limit of 56 if its NICs are of this speed.
+# On n nodes, one block in n stays in its own node, and the rest must go through the NIC. So T = N(n − 1)/(nB), and algbw is **nB/(n − 1)**: 100 GB/s on two nodes, and 53 on sixteen. The measured ten-node cluster reached 51, against a limit of 56 if its NICs are of this speed.
 #
-# The *route* matters too. Recall from [chapter 04](04_channels.ipynb) that the NICs of the same number in all nodes form a **rail**, with a switch of its own. Changing rails means a detour through the **spine**, the upper
-# switches that everybody shares. A ring can keep to its rail, but in an all-to-all everyone talks to everyone.
+# The *path* matters too. A ring can keep to one of [chapter 04](04_channels.ipynb)'s rails, the NICs of the same number
+# in every node. But in an all-to-all everyone talks to everyone, and changing rails means a detour through the
+# **spine**, the upper switches that everybody shares.
 #
-# **PXN** (PCI × NVLink) lets the NVSwitch help after all. The sender writes its message over NVLink to a **relay**, the GPU in its own node that is on the receiver's rail, and the message leaves through the relay's NIC.
+# Chapter 01's **PXN** lets the NVSwitch help after all. The sender writes its message over NVLink to a **relay**, the
+# GPU in its own node that is on the receiver's rail, and the message leaves through the relay's NIC.
 
 # %%
 pxn_routes()
@@ -424,11 +429,11 @@ check("pxn_route", pxn_route)
 # %% [markdown]
 # ## Recap
 #
-# - In NVLS a load adds and a store multicasts. A link carries (k+1)N/k each way, against a ring's 2(k-1)N/k, so NVLS loses on two GPUs and wins on eight.
+# - In NVLS a load adds and a store multicasts. A link carries (k + 1)N/k each way, against a ring's 2(k − 1)N/k, so NVLS loses on two GPUs and wins on eight.
 # - busbw assumes a ring's traffic. Behind the H100's 480 GB/s are links running at about 310.
 # - With CollNet, a node sends N bytes to the network however many nodes there are. A tree manages that only on two nodes.
 # - PAT sends a ring's bytes in fewer messages: log₂ k for a small AllGather.
-# - All-to-all is limited by the NICs, to nB/(n-1) on n nodes. PXN keeps it on the rails.
+# - All-to-all is limited by the NICs, to nB/(n − 1) on n nodes. PXN keeps it on the rails.
 #
 # ## Questions you can now answer
 #
@@ -448,12 +453,12 @@ check("pxn_route", pxn_route)
 #
 # <details><summary>What all-to-all bandwidth should my cluster reach?</summary>
 #
-# At best n/(n-1) times one GPU's network bandwidth, on n nodes. ([Asked on GitHub](https://github.com/NVIDIA/nccl-tests/issues/130).)
+# At best n/(n − 1) times one GPU's network bandwidth, on n nodes. ([Asked on GitHub](https://github.com/NVIDIA/nccl-tests/issues/130).)
 #
 # </details>
 #
 # ## Read on
 #
-# - [Chapter 12](12_tuner.ipynb) shows how NCCL chooses among the seven algorithms. [Chapter 07](07_between_nodes.ipynb) follows a message across the network.
+# - [Chapter 12](12_tuner.ipynb) shows how NCCL chooses among the seven algorithms.
 # - Section V-A of [the paper](https://arxiv.org/abs/2507.04786) lists which algorithm serves which collective.
 # - `all_reduce.h` in [NCCL's `src/device`](https://github.com/NVIDIA/nccl/tree/master/src/device) holds all four algorithms that add in a switch.

@@ -45,17 +45,15 @@ from ncclmini.viz.source import show_source
 # %% [markdown]
 # ## Two numbers for each candidate
 #
-# The part of NCCL that decides is the **tuner**. It chooses among **candidates**, pairs of an algorithm and a protocol
-# such as Ring/LL, and it treats each as chapter 02's taxi: so much for getting in, and so much for the distance.
+# The part of NCCL that decides is the **tuner**. Its **candidates** are pairs of an algorithm and a protocol, such as
+# Ring/LL, and it prices each like chapter 02's taxi.
 #
-# The first number, the **latency**, is the time of a whole call with next to no data. The second, the **bandwidth**, is
-# the rate at which a huge call gets through its buffer. The tuner puts both in a table when the communicator is made.
-# Then, for a call of N bytes,
+# The **latency** is the time of a whole call with next to no data. The **bandwidth** is the rate at which a huge call
+# gets through its buffer. The tuner puts both in a table when the communicator is made. Then, for a call of N bytes,
 #
 # $$\text{estimate} = \text{latency} + \frac{N}{\text{bandwidth}},$$
 #
-# and the lowest estimate wins. Let us watch it decide on the paper's machine, the Alps supercomputer, whose nodes hold
-# four GH200s each.
+# and the lowest estimate wins. Our machine is the paper's: the Alps supercomputer, whose nodes hold four GH200s each.
 #
 # > **Predict.** We AllReduce 4 MiB on 16 nodes. Will the winner have the lowest latency, the highest bandwidth, neither or both?
 
@@ -71,9 +69,9 @@ nm.plan("all_reduce", 4 * MiB, alps(16)).explain()
 # Tree/LL is the sprinter and Ring/Simple the long-distance runner, but 4 MiB is too far for the one and too short for
 # the other. The winner is merely decent at both.
 #
-# If you check the sums, only Ring/LL's and Ring/LL128's will come out exactly, because NCCL bends the other lines. It
-# multiplies a tree's bandwidth by 0.4 to 1, according to size, and between nodes usually adds 40% to Ring/Simple's
-# latency. Our exercises keep the lines straight.
+# Only the sums for Ring/LL and Ring/LL128 come out exactly, because NCCL bends the other lines. It multiplies a tree's
+# bandwidth by 0.4 to 1, according to size, and between nodes usually adds 40% to Ring/Simple's latency. Our exercises
+# keep the lines straight.
 #
 # ### Exercise 1: Be the tuner
 #
@@ -95,7 +93,7 @@ check("tuner_choice", tuner_choice)
 # %% [markdown]
 # ## Where the numbers come from
 #
-# Nothing in the table is timed on your machine. NCCL counts bytes and hops, just as you did in chapters 09 and 10.
+# Nothing in the table is timed on your machine. NCCL counts bytes and hops, just as you did.
 #
 # Bytes give the bandwidth. A node has four NICs, planned at 24 GB/s each, and a ring of 64 GPUs pushes
 # 2(k − 1)/k = 126/64 buffers through them. So Ring/Simple gets 96 ÷ (126/64) = 48.8 GB/s. LL128 keeps 92% of that, and
@@ -110,7 +108,7 @@ check("tuner_choice", tuner_choice)
 #
 # Return the latency of an AllReduce on `nodes` nodes of `per_node` GPUs, k in all. `algorithm` is one of these:
 #
-# - `"Ring"` makes two laps of k-1 hops. In each lap, NCCL counts `nodes - 1` of them as network hops.
+# - `"Ring"` makes two laps of k − 1 hops. In each lap, NCCL counts `nodes - 1` of them as network hops.
 # - `"Tree"` follows a chain through one node's GPUs, climbs log₂(`nodes`) levels of the network, rounded down, and comes all the way back.
 #
 # About five lines, which should reproduce the table's 183.6 and 50.4 µs.
@@ -130,15 +128,14 @@ def table_latency(algorithm, nodes, per_node, base, inside, between):
 check("table_latency", table_latency)
 
 # %% [markdown]
-# You have now written the heart of the model. Find your two formulas in `latency_us`, and the tree's discounts further
-# down.
+# Here is the whole model. Find your two formulas in `latency_us`, and the tree's discounts further down.
 
 # %%
 show_source(CostModel)
 
 # %% [markdown]
-# Draw every candidate's estimate against size, and the tuner simply follows the lowest curve. A size at which the lead
-# changes hands is a **crossover**.
+# Plot the estimates against size, and the tuner follows the lowest curve. A size at which the lead changes hands is a
+# **crossover**.
 #
 # > **Predict.** The picture opens on 16 nodes. As you add more, which curves will move most? Will Ring take over at a
 # > smaller size or a larger one?
@@ -170,9 +167,9 @@ winner_map({nodes: plans(nodes) for nodes in (1, 2, 4, 16, 64, 256)})
 #
 # ### Exercise 3: All the crossovers
 #
-# You can overrule the tuner with a **plugin**, a library that NCCL loads, and a simple one needs only a list of size
-# ranges. Make that list from a table as in exercise 1. Return a dict that maps each winner to the size at which its
-# range begins, in bytes and unrounded. The first begins at 0.
+# A **tuner plugin**, a library that NCCL loads, can overrule its choice with a list of size ranges. From a table as in
+# exercise 1, return a dict that maps each winner to the size at which its range begins, in bytes and unrounded. The
+# first begins at 0.
 #
 # Leave out any candidate that never leads outright. Latencies, bandwidths or crossovers may be equal, and at least one
 # candidate is enabled. About ten lines.
@@ -200,9 +197,9 @@ check("winning_ranges", winning_ranges)
 # %% [markdown]
 # ## Reading a benchmark
 #
-# So much for what NCCL expects. To learn what happens, you run a sweep with nccl-tests. At each size it warms up, times
-# twenty calls back to back, and prints their average. Our `ncclmini perf` takes the same flags: `-b` is the first size,
-# `-e` the last, and `-f` the factor between them.
+# To learn what really happens, you run a sweep with nccl-tests. At each size it warms up, times twenty calls back to
+# back, and prints their average. Our `ncclmini perf` takes the same flags: `-b` is the first size, `-e` the last, and
+# `-f` the factor between them.
 
 # %%
 command = "ncclmini perf all_reduce --cluster gh200 --nodes 1 -b 1K -e 4G -f 4"
@@ -213,9 +210,9 @@ status = cli.main(command.split()[1:])  # or type the command in a terminal
 # busbw are worked out as in [chapter 02](02_collectives.ipynb). The results come twice, out of place and in place, and
 # `#wrong` must be 0. In the heading, `nGpus` counts one thread's GPUs, and `Ranks` all of them.
 #
-# Read such a table from its ends. At the top the time is flat, and there is your latency. At the bottom the rate is
-# flat, and there is your bandwidth. Ignore `Avg bus bandwidth`, which mostly reflects the sizes you asked for. To learn
-# which candidate ran, set `NCCL_DEBUG=INFO` and `NCCL_DEBUG_SUBSYS=TUNING`.
+# Read such a table from its ends. The flat time at the top is your latency, and the flat rate at the bottom your
+# bandwidth. Ignore `Avg bus bandwidth`, which mostly reflects the sizes you asked for. To learn which candidate ran,
+# set `NCCL_DEBUG=INFO` and `NCCL_DEBUG_SUBSYS=TUNING`.
 #
 # ### Exercise 4: Somebody else's benchmark
 #
@@ -244,11 +241,11 @@ check("read_the_benchmark", reading)
 # ## The paper's benchmark
 #
 # A sweep shows only the winners. To time a loser, you leave the tuner no other choice, with `NCCL_ALGO` and
-# `NCCL_PROTO`. The paper's Figure 6 does that for all six candidates, on one node and on 16. Let us rerun it with
+# `NCCL_PROTO`. The paper's Figure 6 does that for all six candidates, on one node and on 16. We rerun it with
 # `nm.predict`, taking four GPUs a node, since the paper gives no count.
 #
-# Keep three kinds of time apart from here on. An *estimate* is the tuner's arithmetic. A *simulated* time comes from
-# following chunks through fences, FIFOs, proxies and links. Only a *measured* time is real.
+# Keep two times apart. An *estimate* is the tuner's arithmetic, while a *simulated* time follows chunks through fences,
+# FIFOs, proxies and links.
 #
 # > **Predict.** Half of LL's bytes are flags, and on one node a 4 GiB ring takes two to three times as long with LL as with Simple. On 16 nodes, will that factor grow, stay or shrink?
 
@@ -269,14 +266,14 @@ def panel(nodes, algo="Ring", collective="all_reduce"):
 explore(panel, nodes=Choice([1, 16], label="Nodes"), algo=Choice(["Ring", "Tree"], label="Algorithm"))
 
 # %% [markdown]
-# The ends of the curves tell the story, so here they are for all four panels.
+# The ends of the four panels tell the story.
 
 # %%
 race_table(forced, nodes=[1, 16], sizes=[16 * KiB, 4 * GiB])
 
 # %% [markdown]
-# On 16 nodes LL loses far more than its half, because chapter 07's proxy must read every flag before it sends. Now let
-# us mark our work against the paper's.
+# On 16 nodes LL loses far more than its half, because chapter 07's proxy must read every flag before it sends. How do
+# we compare with the paper?
 #
 # | The paper measured | Our simulator |
 # |:--|:--|
@@ -306,8 +303,8 @@ explore(panel, collective=Choice(others, label="Collective"), nodes=Choice([1, 1
 #
 # </details>
 #
-# We can also stand beside the real Alps, in published sweeps that left the choice to NCCL. Our costs were fitted to
-# these, so expect a flattering likeness.
+# Here is the real Alps, in published sweeps that left the choice to NCCL. Our costs were fitted to these, so expect a
+# flattering likeness.
 
 
 # %%
@@ -327,9 +324,8 @@ explore(
 #
 # ## How good is the estimate?
 #
-# Now it is the tuner's turn to be marked. We have sweeps from five kinds of machine, and for each call that it models
-# we can ask what it expected. Call the factor between the two times the **error**: 2 means twice the measured time, or
-# half of it.
+# We have sweeps from five kinds of machine, and for each call that it models we can ask what it expected. Call the
+# factor between the two times the **error**: 2 means twice the measured time, or half of it.
 #
 # > **Predict.** NVIDIA wrote this model for its own hardware. Is the typical error nearer 1.03, 1.3 or 3? Is it worse for small calls or for huge ones?
 
@@ -345,9 +341,8 @@ print(f"Half of the errors exceed {median:.2f}, a tenth exceed {tail:.2f}, and t
 # **NCCL's own estimate is often far off**, and mostly too hopeful. It does best on huge calls, where only the wires matter. (The
 # sweeps come from several NCCL versions, and the model from 2.28.9.)
 #
-# Does the simulator do better? It has fifteen costs for each machine, such as a fence's time, and it would be cheating
-# to test them on the sweeps that they were fitted to. So here each sweep is predicted with costs fitted to the others.
-# The 90th percentile is the error that only one call in ten exceeds.
+# Does the simulator do better? It has fifteen costs for each machine, such as a fence's time, fitted to these very
+# sweeps. So here each sweep is predicted with costs fitted to the others. One call in ten exceeds the 90th percentile.
 
 # %%
 error_table(calls)
@@ -363,8 +358,8 @@ error_table(calls)
 real_picks_table()
 
 # %% [markdown]
-# On two GPUs the estimate for NVLS is wrong by a factor of two, and it does no harm. The tuner need not know the times,
-# only their *order*. On six it sees a dead heat where there is none, and is right by luck.
+# On two GPUs the estimate for NVLS is wrong by a factor of two, and it does no harm. The tuner needs only the *order*.
+# On six it sees a dead heat where there is none, and is right by luck.
 #
 # ### Exercise 5: How wrong may the table be?
 #
@@ -385,8 +380,7 @@ check("safety_margin", safety_margin)
 
 # %% [markdown]
 # In our opening table the margin is only 1.13, less than the typical error. So the tuner must sometimes back a loser.
-# What does that cost? We have no real sweep of all six candidates, so the simulator must judge, on the machine that it
-# knows least well.
+# We have no real sweep of all six candidates, so the simulator must judge, on the machine that it knows least well.
 #
 # > **Predict.** At a typical size, how much slower than the best candidate is the tuner's pick? And at its worst size?
 
@@ -394,9 +388,9 @@ check("safety_margin", safety_margin)
 slowdown_table(forced, nodes=[1, 16], sizes=SIZES)
 
 # %% [markdown]
-# Typically, next to nothing. The worst slips come near a crossover, where the tuner changes its mind too early or too
-# late. Could you just force one good candidate? Tree/LL128 looks about as good on 16 nodes, but on one it can take over
-# twice as long as the best.
+# A typical pick loses next to nothing. The worst slips come near a crossover, where the tuner changes its mind too
+# early or too late. Forcing Tree/LL128 looks about as good on 16 nodes, but on one it can take over twice as long as
+# the best.
 #
 # How can so poor a clock be so good a judge? An error that all the candidates share, such as an overrated link, leaves
 # their order alone. The disastrous candidates are too far behind to win by mistake. And a close call is cheap to lose,

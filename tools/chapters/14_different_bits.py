@@ -36,8 +36,9 @@ from ncclmini.viz.table import Table
 # of evenly spaced points in that stretch. With two fraction bits there are four points: 4, 5, 6 and 7. The next stretch
 # is twice as long and has no more points, so it goes 8, 10, 12, 14. We call the distance between neighbours the **gap**.
 #
-# Exponent bits buy range, and fraction bits buy precision. Below the lowest stretch, the points carry on evenly down to 0,
-# so the smallest positive value is one gap. NumPy has the first two of these formats, and `ml_dtypes` supplies the rest.
+# Exponent bits buy range, and fraction bits buy precision. Below the lowest stretch, the points carry on evenly down to
+# 0, so the smallest positive value is one gap. Each format is named for its bits: **fp32** is NumPy's `float32`,
+# **fp16** its `float16`, and `ml_dtypes` supplies **bf16** and the 8-bit **fp8**.
 
 # %%
 float_rounding.bit_layouts()
@@ -76,8 +77,7 @@ check("float_gap", float_gap)
 # %% [markdown]
 # ## Who adds first?
 #
-# In an AllReduce, the algorithm supplies the brackets. To see them, we give each rank an awkward **share**, its
-# contribution to the sum.
+# In an AllReduce, the algorithm supplies the brackets. To see them, we give each rank an awkward share of the sum.
 #
 # > **Predict.** Four ranks hold 16 elements each. Rank 0's are all 1e8, rank 1's all 1, rank 2's all −1e8 and rank 3's
 # > all 1. Every true sum is 2. What does the ring return?
@@ -91,9 +91,9 @@ for rank, output in enumerate(nm.run("all_reduce", np.tile(awkward, 16), four).o
 # %% [markdown]
 # Each element is summed once and then copied, so the ranks agree. But why should equal shares give unequal elements?
 #
-# Recall that the ring cuts the buffer into k **chunks**, one for each of the k ranks. The sum of chunk c has to finish
-# at rank c, so it starts at rank c + 1 and collects the shares on its way round. The running total, or **partial sum**, is
-# rounded at every stop.
+# Recall from [chapter 09](09_ring_algorithms.ipynb) that the ring cuts the buffer into k chunks. The sum of chunk c has
+# to finish at rank c, so it starts at rank c + 1 and collects the shares on its way round. The partial sum is rounded
+# at every stop.
 #
 # > **Predict.** Element 4 is now 1. Will it still be 1 if you append 16 more elements, leaving the first 16 untouched?
 # > Decide, then move the slider to 32.
@@ -172,8 +172,8 @@ Table(
 #
 # ## What moves the bits?
 #
-# Let us give eight ranks 1 MiB of random numbers each, and change one thing at a time. Remember that **channels** split
-# the buffer into parts, each with its own ring, and that a part too long for k chunks is done in several **loops**.
+# Let us give eight ranks 1 MiB of random numbers each, and change one thing at a time. Keep chapter 08's cuts in mind:
+# a part for each channel, and loops of k chunks within it.
 #
 # > **Predict.** Which of the nine changes in this cell alter any bit of the result?
 
@@ -454,17 +454,10 @@ check("steady_sum", steady_sum)
 #
 # ## Questions you can now answer
 #
-# <details><summary>Why did my sums change when I packed several tensors into one buffer?</summary>
+# <details><summary>Why did my sums change when I packed several arrays into one buffer?</summary>
 #
 # Their elements landed in other chunks, and each chunk starts its sum at a different rank.
 # ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/157).)
-#
-# </details>
-#
-# <details><summary>Can rounding leave two GPUs with different results from one AllReduce?</summary>
-#
-# No. Each element is summed once and copied, so all the ranks share the same error.
-# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/855).)
 #
 # </details>
 #
@@ -484,6 +477,7 @@ check("steady_sum", steady_sum)
 #
 # ## Read on
 #
-# - `reduce_kernel.h` in [NCCL's `src/device`](https://github.com/NVIDIA/nccl/tree/master/src/device) has every operator for every type.
+# - [Chapter 15](15_hangs.ipynb) turns from calls that give surprising answers to calls that give none.
+# - `reduce_kernel.h` in [NCCL's `src/device`](https://github.com/NVIDIA/nccl/tree/master/src/device) has every operator
+#   for every type.
 # - Our recorded call is one of 1,520 in `data/reference`, with which `tests/test_recordings.py` compares the simulator.
-# - Chapter 15 turns from calls that give surprising answers to calls that give none.

@@ -32,8 +32,8 @@ from ncclmini.viz.wait_graph import WaitReport
 # %% [markdown]
 # ## Who waits for whom
 #
-# An NCCL kernel waits by reading a flag or a counter over and over until a neighbour changes it. That is why a stuck GPU
-# looks fully busy. The kernel has no deadline, so if the neighbour never acts, it waits for ever: a **hang**.
+# A kernel waits by polling, as in chapter 05: it reads a flag or a counter over and over. That is why a stuck GPU looks
+# fully busy. And the kernel has no deadline, so if its neighbour never acts, the job hangs.
 #
 # Our simulator can see every rank at once, so it notices when nothing can move, and raises `nm.Hang`.
 # `attempt(job, inputs)` runs `job(comm, inputs[rank])` on each rank of an ideal cluster, with connections already set
@@ -54,10 +54,10 @@ async def skip_one(comm, skip):
 WaitReport(attempt(skip_one, [False, True, False, False]).stall)
 
 # %% [markdown]
-# This is a **wait graph**: an arrow leads from each stuck rank to a rank that it needs. Neighbours talk through a FIFO, a
-# queue of eight slots, so a kernel can lack two things. Rank 2 lacks *data*, since rank 1 sends none. Rank 0 lacks *room*:
-# under the Simple protocol a chunk takes four slots however small it is, so the third must wait for rank 1 to empty some.
-# Rank 3 can only tell you that rank 2, which is innocent, has gone quiet. So follow the arrows.
+# This is a **wait graph**: an arrow leads from each stuck rank to a rank that it needs. A kernel can lack two things in
+# its FIFOs. Rank 2 lacks *data*, since rank 1 sends none. Rank 0 lacks *room*: under Simple a chunk takes four of the
+# eight slots however small it is, so the third must wait for rank 1 to empty some. Rank 3 can only tell you that rank
+# 2, which is innocent, has gone quiet. So follow the arrows.
 #
 # - **They end** at a rank that waits for nobody. It has returned, died, or is busy elsewhere. Ask why it did not call,
 #   and whether others, with no arrow to them, did the same.
@@ -97,8 +97,9 @@ recorded_mistakes()
 #
 # ### Exercise 1: Read the logs
 #
-# A real cluster draws no graph, but each rank can log its calls. This job sums two gradients per step, and has hung ever since
-# this function was added. Rank 0 times out first. Which rank is at fault, and at which call do the logs first show it?
+# A real cluster draws no graph, but each rank can log its calls. This job sums two gradients in each training step, and
+# has hung ever since it began to report its **loss**, the model's error. Rank 0 times out first. Which rank is at
+# fault, and at which call do the logs first show it?
 
 
 # %%
@@ -246,10 +247,10 @@ check("mend_pass_on", pass_on)
 # %% [markdown]
 # <details><summary>After you have tried: why the test passed</summary>
 #
-# A send that fits in the FIFO finishes with nobody listening. Ours has eight slots of 512 KiB, so 4 MiB passes and one element
-# more hangs (simulated). Real NCCL finished with 256 bytes and hung with 64 MiB (recorded); its threshold depends on the version
-# and the link. And a connection is set up at first use, which blocks the calling thread until the peer joins in, whatever the size.
-# That also traps one thread driving several GPUs without a group.
+# As in [chapter 03](03_api.ipynb), a send that fits in the FIFO finishes with nobody listening. Ours has eight slots of
+# 512 KiB, so 4 MiB passes and one element more hangs (simulated). Real NCCL finished with 256 bytes and hung with
+# 64 MiB (recorded); its threshold depends on the version and the link. And at first use the hosts get stuck connecting,
+# whatever the size.
 #
 # </details>
 #
@@ -285,9 +286,9 @@ Fold("The wait graph and the full report", WaitReport(stall))
 #
 # Eight test examples have been shared among three ranks. Every rank should return all the float32 scores in one array,
 # in rank order, with nothing lost or added. A score can be any value, even NaN (not a number), and a rank may have none.
-# Budget: a rank may contribute as many values as the longest share holds, plus four. About ten lines.
+# Budget: a rank may contribute as many values as the longest array holds, plus four. About ten lines.
 #
-# > **Predict.** The shares hold 3, 3 and 2 scores, and the protocol is Simple. Will the job hang?
+# > **Predict.** The ranks hold 3, 3 and 2 scores, and the protocol is Simple. Will the job hang?
 
 
 # %%
@@ -423,7 +424,7 @@ Fold("After you have predicted: nobody late, and one link at half speed", try_fa
 # One short bar means a late rank. When all the bars are long, suspect the network.
 #
 # A dead rank is a straggler that never arrives. A peer across the network may notice its connection close, and then finds an
-# error in `comm.async_error`, if it looks. Peers in the same machine see only a flag that never changes. So recovery is your job:
+# error in `comm.async_error`, if it looks. Peers in the same node see only a flag that never changes. So recovery is your job:
 #
 # | To | Call | NCCL's name |
 # |:--|:--|:--|
@@ -540,7 +541,7 @@ check("mend_survive", survive)
 #
 # ## Read on
 #
+# - [Chapter 16](16_your_cluster.ipynb) is for the job that does finish, but ten times too slowly.
 # - Sections II-A and VII of [the paper](https://arxiv.org/abs/2507.04786).
 # - `misc/argcheck.cc` in [NCCL's source](https://github.com/NVIDIA/nccl/tree/master/src), to see how little is checked.
 # - `data/reference/recorded_programs.json` has all thirty programs we ran on real NCCL.
-# - [Chapter 14](14_different_bits.ipynb) explains sums that differ although nothing is broken.
