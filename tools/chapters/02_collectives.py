@@ -523,6 +523,6 @@ check("two_level_time", two_level_time)
 # ## Read on
 #
 # - [Chapter 03](03_api.ipynb) shows how a program calls these collectives.
-# - [Chapter 05](05_protocols.ipynb) looks inside α, you write the ring in [chapter 09](09_ring_algorithms.ipynb), and
+# - [Chapter 05](05_protocols.ipynb) looks inside α, [chapter 09](09_ring_algorithms.ipynb) builds the ring, and
 #   [chapter 11](11_help_from_the_switch.ipynb) opens up NVLS.
 # - [nccl-tests](https://github.com/NVIDIA/nccl-tests) will make a sweep of your own machine.

@@ -88,8 +88,8 @@ def copies(run):
 copies(send(near))
 
 # %% [markdown]
-# The GPUs do it all themselves. The sending kernel writes the slice into the other GPU's FIFO, and the receiving kernel
-# moves it from there to the output.
+# The GPUs make both copies themselves. The sending kernel writes the slice into the other GPU's FIFO, and the receiving
+# kernel moves it from there to the output.
 #
 # > **Predict.** With SHM the FIFO is in the host's memory. How many copies now, and who makes them? And through the NICs?
 #
@@ -258,7 +258,7 @@ check("socket_rates", rates)
 # %% [markdown]
 # ## Pointers and handles
 #
-# To write into the other GPU's FIFO, the sender needs its address, a **pointer**, and a pointer means something only
+# To write into the other GPU's FIFO, the sender needs the FIFO's address, a **pointer**, which means something only
 # within one process. How does the sender come by it?
 #
 # - If the ranks are threads of one process, the receiver simply hands it over. The paper calls this **P2P_DIRECT**.
@@ -426,7 +426,7 @@ check("needless_shm", needless_shm)
 # | SHM | host memory | 2 | P2P is refused |
 # | NET | one at each end | 3 | both GPUs' NICs are faster, or nothing else is left |
 #
-# - Between CPUs, SHM uses the same wires as P2P and spares them from forwarding.
+# - Across the machine, SHM uses the same wires as P2P and spares the CPUs from forwarding.
 # - Pointers, IPC and cuMem differ only in how memory is mapped.
 # - A variable that changes the transport can also change the channels and the tuner's choice.
 #

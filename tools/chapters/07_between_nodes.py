@@ -401,8 +401,8 @@ Table(["QPs", "Busiest spine's share", "Mean time (µs)", "Worst (µs)"], rows, 
 # > receive. The message is divided between two ordinary channels before the kernel starts (`src/graph/paths.cc`, `src/enqueue.cc`).
 #
 # Collectives may use many more, and each channel added makes the messages smaller. Take a Ring AllReduce of 4 MiB on
-# two ranks. On one channel its chunks are 2 MiB, and each goes as two messages. Unlike Broadcast, it reserves two slots
-# for a message, however little that holds, so these messages of 1 MiB just fill theirs.
+# two ranks. On one channel its chunks are 2 MiB, and each goes as two messages. Unlike Broadcast, AllReduce reserves
+# two slots for a message, however little that holds, so these messages of 1 MiB just fill theirs.
 #
 # > **Predict.** On two channels the slots are half empty. Is that slower? What about 32? And across our four slow spines?
 

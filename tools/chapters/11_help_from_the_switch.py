@@ -41,8 +41,8 @@ from ncclmini.viz.table import Table
 #
 # But in our server the ring is a fiction. Every GPU's NVLink leads to the NVSwitch (several chips, which we treat as
 # one), so every number passes through the same place, only to be sent on unread. Suppose that the switch could do two
-# more
-# things: add the messages that come in on several ports, and **multicast**, that is, copy one message to several ports.
+# more things: add the messages that come in on several ports, and **multicast**, that is, copy one message to several
+# ports.
 #
 # Chapter 02 tried a GPU as such a hub, and it was hopeless, because everything queued at its single port. A switch has a
 # port for every GPU, all working at once.

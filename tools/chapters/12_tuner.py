@@ -93,7 +93,7 @@ check("tuner_choice", tuner_choice)
 # %% [markdown]
 # ## Where the numbers come from
 #
-# Nothing in the table is timed on your machine. NCCL counts bytes and hops, just as you did.
+# Nothing in the table is timed on your machine. NCCL counts bytes and hops, as you have learnt to.
 #
 # Bytes give the bandwidth. A node has four NICs, planned at 24 GB/s each, and a ring of 64 GPUs pushes
 # 2(k − 1)/k = 126/64 buffers through them. So Ring/Simple gets 96 ÷ (126/64) = 48.8 GB/s. LL128 keeps 92% of that, and
@@ -158,16 +158,15 @@ winner_map({nodes: plans(nodes) for nodes in (1, 2, 4, 16, 64, 256)})
 # A ring's latency grows with the number of nodes, and a tree's only with its logarithm. So from four nodes on, Ring
 # needs ever larger calls to profit from its better bandwidth.
 #
-# Two nodes are the odd ones out, for [chapter 11](11_help_from_the_switch.ipynb)'s reason: a tree sends only N bytes
-# through the NICs, against this ring's 1.75 N. So Tree wins at both ends, and Ring only in between, where NCCL
-# discounts a tree most.
+# Two nodes are special, as in [chapter 11](11_help_from_the_switch.ipynb): a tree sends only N bytes through the NICs,
+# against this ring's 1.75 N. So Tree wins at both ends, and Ring only in between, where NCCL discounts a tree most.
 #
 # > **Paper and NCCL.** The paper says that small calls tend to get LL or LL128 and large ones Simple, and gives no formula.
 # > NCCL has no fixed sizes for this (`src/graph/tuning.cc`). On the map, 64 MiB is large for one node and middling for sixteen.
 #
 # ### Exercise 3: All the crossovers
 #
-# A **tuner plugin**, a library that NCCL loads, can overrule its choice with a list of size ranges. From a table as in
+# A **tuner plugin**, a library that NCCL loads, can overrule the tuner with a list of size ranges. From a table as in
 # exercise 1, return a dict that maps each winner to the size at which its range begins, in bytes and unrounded. The
 # first begins at 0.
 #
@@ -266,7 +265,7 @@ def panel(nodes, algo="Ring", collective="all_reduce"):
 explore(panel, nodes=Choice([1, 16], label="Nodes"), algo=Choice(["Ring", "Tree"], label="Algorithm"))
 
 # %% [markdown]
-# The ends of the four panels tell the story.
+# Now compare the ends of all four panels.
 
 # %%
 race_table(forced, nodes=[1, 16], sizes=[16 * KiB, 4 * GiB])
@@ -324,8 +323,8 @@ explore(
 #
 # ## How good is the estimate?
 #
-# We have sweeps from five kinds of machine, and for each call that it models we can ask what it expected. Call the
-# factor between the two times the **error**: 2 means twice the measured time, or half of it.
+# We have sweeps from five kinds of machine, and can ask the tuner what it expected of each call that it models. Call
+# the factor between the two times the **error**: 2 means twice the measured time, or half of it.
 #
 # > **Predict.** NVIDIA wrote this model for its own hardware. Is the typical error nearer 1.03, 1.3 or 3? Is it worse for small calls or for huge ones?
 
