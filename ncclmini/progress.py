@@ -88,7 +88,8 @@ def _bar_for_this_screen() -> _TerminalBar | _NotebookBar | None:
     shell = get_ipython() if get_ipython else None
     if shell is not None and hasattr(shell, "kernel"):
         # A front end with a person at it offers a keyboard. Batch runners and widget callbacks do not.
-        watched = shell.get_parent().get("content", {}).get("allow_stdin")
+        # JupyterLite's shell does not say, and so gets no bar.
+        watched = hasattr(shell, "get_parent") and shell.get_parent().get("content", {}).get("allow_stdin")
         return _NotebookBar() if watched else None
     return _TerminalBar(sys.stderr) if sys.stderr and sys.stderr.isatty() else None
 
