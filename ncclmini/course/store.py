@@ -47,7 +47,7 @@ def _locked() -> Iterator[Path]:
     path = Path(os.path.realpath(os.environ.get("NCCLMINI_PROGRESS") or ".ncclmini-progress.json"))
     with ExitStack() as stack:
         if sys.platform != "win32":
-            with suppress(ImportError, OSError):
+            with suppress(ImportError, AttributeError, OSError):  # in a browser, fcntl has no flock
                 import fcntl
 
                 folder = os.open(path.parent, os.O_RDONLY)
