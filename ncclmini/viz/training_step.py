@@ -1,5 +1,6 @@
 """A training step: each stage's streams against time, with where the time goes and what a GPU holds."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -13,14 +14,21 @@ from ncclmini.viz.svg import Canvas, Picture, text_width
 
 _LEFT, _RIGHT, _TOP, _ROW, _BAR, _GAP = 140, 730, 64, 23, 20, 8
 _MOST_STAGES = 4
-_STREAMS = ("compute", "tensor", "expert", "data", "send on", "send back")
+_STREAMS = {
+    "compute": "compute",
+    "tensor": "tensor calls",
+    "expert": "expert calls",
+    "data": "data calls",
+    "send on": "send on",
+    "send back": "send back",
+}
 # Paul Tol's colours. None is a rank's, because a row stands for many ranks.
 _KINDS = {
     "forward": ("forward", "#99bbee"),
     "backward": ("backward", "#3d6fa8"),
     "all_reduce": ("AllReduce", "#882255"),
     "all_gather": ("AllGather", "#44aa99"),
-    "reduce_scatter": ("ReduceScatter", "#999933"),
+    "reduce_scatter": ("ReduceScatter", "#eedd88"),
     "all_to_all": ("AlltoAll", "#ee8866"),
     "send_recv": ("Send", "#555555"),
 }
@@ -31,11 +39,16 @@ class _Bar:
     start_us: float
     end_us: float
     kind: str
-    micro_batch: int
+    part: str  # of a pass: its micro-batch, or in a close-up its layer
 
 
-def step_timeline(step: Step, title: str = "", until_us: float | None = None) -> Picture:
-    """A row for each stream of one GPU in each stage. `until_us` fixes the end of the time axis."""
+def step_timeline(
+    step: Step, title: str = "", until_us: float | None = None, *, memory: bool = True
+) -> Picture:
+    """A row for each stream of one GPU in each stage. `until_us` fixes the end of the time axis.
+
+    An axis that ends before the step does gives a close-up, which names the layers. `memory=False` omits that line.
+    """
     if not isinstance(step, Step):
         raise InvalidArgument(f"Pass what training_step returns, not {step!r}.")
     span_us = step.time_us if until_us is None else quantity("until_us", until_us, may_be_zero=False)
@@ -47,17 +60,23 @@ def step_timeline(step: Step, title: str = "", until_us: float | None = None) ->
             rows[kernel.stage][kernel.stream].append(kernel)
     bottom = _TOP + sum(_ROW * len(streams) + _GAP for streams in rows.values()) - _GAP
 
-    canvas = Canvas(760, bottom + 112)
+    lines = _accounts(step)
+    if not memory:
+        del lines["Memory per GPU"]
+    canvas = Canvas(760, bottom + 70 + 21 * len(lines))
+    only_data = step.layout.data == step.cluster.ranks and step.layout.expert == 1
     sharding = f" ({step.sharding.upper().replace('ZERO', 'ZeRO ')})" * (step.layout.data > 1)
-    title = title or f"{format_count(step.cluster.ranks, 'GPU')}: {step.layout}{sharding}"
+    degrees = "" if only_data else f": {step.layout}"
+    title = title or f"{format_count(step.cluster.ranks, 'GPU')}{degrees}{sharding}"
     canvas.text(16, 20, title, size=15, bold=True)
     canvas.text(_RIGHT + 14, 20, f"one step: {format_time(step.time_us)}", anchor="end", bold=True)
     _draw_legend(canvas, {_kind(kernel) for kernel in step.kernels})
     top = _TOP
     for stage, streams in rows.items():
         canvas.text(16, top + _BAR / 2, f"Stage {stage}" if stages > 1 else "A GPU", bold=True, size=12)
-        for stream in sorted(streams, key=_STREAMS.index):
-            canvas.text(_LEFT - 8, top + _BAR / 2, stream, size=12, fill=MUTED, anchor="end")
+        for stream in sorted(streams, key=list(_STREAMS).index):
+            name = "calls" if only_data and stream == "data" else _STREAMS[stream]
+            canvas.text(_LEFT - 8, top + _BAR / 2, name, size=12, fill=MUTED, anchor="end")
             _draw_row(canvas, streams[stream], top, span_us, step.time_us, numbered=stages > 1)
             top += _ROW
         top += _GAP
@@ -65,7 +84,6 @@ def step_timeline(step: Step, title: str = "", until_us: float | None = None) ->
     if len(shown) < stages:
         canvas.text(16, bottom + 38, f"{len(shown)} of {stages} stages", size=12, fill=MUTED)
 
-    lines = _accounts(step)
     canvas.line(16, bottom + 54, _RIGHT + 14, bottom + 54, stroke=RULE)
     for number, (heading, line) in enumerate(lines.items()):
         canvas.text(16, bottom + 72 + 21 * number, heading, size=12, bold=True)
@@ -82,7 +100,9 @@ def _accounts(step: Step) -> dict[str, str]:
         f"compute {format_time(step.compute_us)}{bubble} + exposed communication {format_time(step.exposed_us)}"
         f" (calls run for {format_time(step.communication_us)})"
     )
-    parts = [f"{name} {size / step.memory.total:.0%}" for name, size in step.memory._asdict().items() if size]
+    sizes = step.memory._asdict()
+    sizes["layers in use"] = sizes.pop("unsharded")
+    parts = [f"{name} {size / step.memory.total:.0%}" for name, size in sizes.items() if size]
     return {"Time": time, "Memory per GPU": f"{format_size(step.memory.total)}: {', '.join(parts)}"}
 
 
@@ -90,14 +110,21 @@ def _kind(kernel: Kernel) -> str:
     return kernel.call.collective if kernel.call else kernel.name.split()[0]
 
 
-def _bars(kernels: list[Kernel], pixel_us: float) -> list[_Bar]:
+def _layer(kernel: Kernel) -> str:
+    """Such as "layer 3", or nothing for a kernel that belongs to no numbered layer."""
+    found = re.search(r"layer \d+", kernel.name)
+    return found[0] if found else ""
+
+
+def _bars(kernels: list[Kernel], pixel_us: float, close_up: bool) -> list[_Bar]:
     """A pass is one bar while nothing interrupts it. Slivers are joined, so that the picture stays small."""
     bars: list[_Bar] = []
     for kernel in kernels:
-        bar = _Bar(kernel.start_us, kernel.end_us, _kind(kernel), kernel.micro_batch)
+        part = _layer(kernel) if close_up else str(kernel.micro_batch)
+        bar = _Bar(kernel.start_us, kernel.end_us, _kind(kernel), part)
         if bars and bar.start_us - bars[-1].end_us < pixel_us / 4:
             last = bars[-1]
-            same_pass = not kernel.call and (last.kind, last.micro_batch) == (bar.kind, bar.micro_batch)
+            same_pass = not kernel.call and (last.kind, last.part) == (bar.kind, bar.part)
             if same_pass or bar.end_us - last.start_us < pixel_us:
                 last.end_us = bar.end_us
                 continue
@@ -115,12 +142,13 @@ def _draw_row(
     canvas.rect(_LEFT, top, _RIGHT - _LEFT, _BAR, fill=FAINT, radius=0)
     if kernels[0].stream == "compute":
         canvas.rect(_LEFT, top, min(end_us, span_us) / pixel_us, _BAR, fill=tint(ALERT, 0.2), radius=0)
-    for bar in _bars(kernels, pixel_us):
+    close_up = span_us < end_us
+    for bar in _bars(kernels, pixel_us, close_up):
         if bar.start_us >= span_us:
             break
         width = (min(bar.end_us, span_us) - bar.start_us) / pixel_us
         name, colour = _KINDS[bar.kind]
-        label = str(bar.micro_batch) if numbered and bar.kind in ("forward", "backward") else name
+        label = bar.part if close_up or (numbered and bar.kind in ("forward", "backward")) else name
         canvas.rect(
             _LEFT + bar.start_us / pixel_us, top, max(width, 0.5), _BAR, fill=colour, radius=0,
             stroke=CARD if width > 3 else "none", thickness=0.6,

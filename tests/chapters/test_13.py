@@ -9,6 +9,8 @@ from ncclmini.analysis.training import Transformer, training_step
 from ncclmini.course.exercises.ch13_training_step import BEST_LAYOUT, MEMORY_BUDGET, large_step
 from ncclmini.formats.goal import LogGOPS, evaluate
 from ncclmini.units import MiB
+from ncclmini.viz.illustrations.step_costs import compare_steps
+from ncclmini.viz.training_step import step_timeline
 
 CLUSTER = nm.Cluster.preset("dgx-h100", nodes=8)
 SMALL = Transformer(layers=24, width=1024, heads=16, sequence=1024)
@@ -48,8 +50,9 @@ def test_fsdp_against_the_speed_of_the_nics():
         cluster = nm.Cluster.preset("dgx-h100", nodes=8, nic_gbps=gbps)
         return training_step(MEDIUM, cluster, sharding="fsdp", batch=batch)
 
-    assert step(800).time_us > 0.98 * step(400).time_us
-    assert 1.7 < step(100).time_us / step(400).time_us < 2
+    assert step(400).communication_us / step(200).communication_us == pytest.approx(3 / 4, abs=0.04)
+    assert step(400).time_us / step(200).time_us == pytest.approx(0.99, abs=0.005)
+    assert 1.7 < step(100).time_us / step(200).time_us < 2
     assert step(100, batch=4).exposed_us < 0.05 * step(100, batch=4).time_us
 
 
@@ -82,3 +85,30 @@ def test_no_layout_that_fits_beats_the_one_that_sets_the_target():
     steps = (large_step(*choice) for choice in choices)
     best_us = min(step.time_us for step in steps if step.memory.total <= MEMORY_BUDGET)
     assert large_step(**BEST_LAYOUT).time_us == best_us
+
+
+def test_the_first_bucket_is_one_vocabulary_matrix():
+    step = training_step(SMALL, CLUSTER, batch=2, bucket="1 GiB")
+    first, _ = (kernel.call.size for kernel in step.kernels if kernel.call)
+    assert first == 2 * 32_000 * 1024 == 62.5 * MiB
+
+
+def test_the_table_marks_what_does_not_fit():
+    steps = {name: training_step(MEDIUM, CLUSTER, sharding=name) for name in ("ddp", "fsdp")}
+    assert [row[-1] for row in compare_steps("Sharding", steps).rows] == ["does not fit", "fits"]
+
+
+def test_only_a_close_up_names_the_layers():
+    step = training_step(MEDIUM, CLUSTER, sharding="fsdp")
+    assert "layer 1" in step_timeline(step, until_us=9_000).svg
+    assert "layer 1" not in step_timeline(step).svg
+
+
+def test_why_the_best_layout_wins():
+    best = large_step(**BEST_LAYOUT)
+    for tensor, pipeline in [(2, 1), (2, 2), (2, 4), (2, 8), (4, 1), (4, 2)]:
+        assert large_step(tensor, pipeline, "zero1").memory.total > MEMORY_BUDGET
+    assert large_step(8, 4, "zero1").exposed_us > 1.5 * best.exposed_us
+    deeper = large_step(4, 8, "zero1")
+    assert deeper.bubble_us > best.bubble_us
+    assert deeper.memory.activations == best.memory.activations

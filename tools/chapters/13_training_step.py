@@ -1,8 +1,8 @@
 # %% [markdown]
 # # 13 · From collectives to a training step
 #
-# You have spent a week on your cluster's network, and its AllReduce is now a fifth faster. You restart the training job, and
-# it runs at just the speed it did before.
+# You have spent a week on your cluster's network, and its AllReduce is now a fifth faster. Yet the training job
+# runs just as before.
 # What counts is the **training step**, one update of the model's weights, and a collective
 # matters only for as long as the step has to wait for it.
 #
@@ -37,10 +37,10 @@ from ncclmini.viz.training_step import step_timeline
 # data parallelism, every rank has the whole model and its own examples, and an AllReduce adds up the gradients.
 #
 # But the last layer's gradient is ready long before the first layer's. So PyTorch's **DDP** (DistributedDataParallel) sends it
-# off at once, on a second **stream**, a queue of GPU work that runs beside the first. Let us really train a network of four layers like that.
+# off at once, on a second **stream**, a queue of GPU work that runs beside the first. Let us train a four-layer network that way.
 #
-# > **Predict.** Three ranks share 50 examples, and sum one layer's gradient while they compute the next. After 40 steps, will
-# > their weights match those of a single GPU to about 2 decimal places, 7, or more than 12?
+# > **Predict.** Three ranks share 50 examples, and sum one layer's gradient while they compute the next. After 40 steps in
+# 64-bit floats, will their weights match a single GPU's to about 7 decimal places, 14, or only 2?
 
 # %%
 random = np.random.default_rng(0)
@@ -53,14 +53,20 @@ shared = train_mlp(weights, x, y, nm.Cluster.ideal(3, alpha_us=7), steps=40, rat
 
 gap = max(np.abs(a - b).max() for a, b in zip(alone.replicas[0], shared.replicas[0], strict=True))
 print(f"The error fell from {shared.losses[0]:.2f} to {shared.losses[-1]:.2f}.")
-print("Equal to 12 decimal places:", gap < 1e-12)
+print(f"Largest difference between the weights: {gap:.14f}")
 stream_timeline(shared.trace, "The last of 40 steps")
 
 # %% [markdown]
-# Only the order of the additions has changed, so the two runs differ by no more than rounding. Now look at the times. Three of
+# Only the order of the additions has changed, so the runs differ only by rounding. Three of
 # the four AllReduces run under the backward pass and cost nothing. The fourth has nothing left to hide behind. The time that
 # calls add to a step is its **exposed communication**, and it is the only part that a faster network can win back.
 #
+# In the program, `network.wait_for` keeps a call from reading gradients that are not yet there.
+
+# %%
+show_source(mlp.Replica.step)
+
+# %% [markdown]
 # ## Buckets
 #
 # A real model has hundreds of gradients, and every call has a fixed cost. So DDP packs them, in the order in which they become ready,
@@ -70,8 +76,8 @@ stream_timeline(shared.trace, "The last of 40 steps")
 #
 # ### Exercise 1: Fill the buckets
 #
-# Given the gradients' sizes and the limit, both in MiB, return the list of the buckets' sizes. Whatever is left at the end
-# goes as a last bucket, unless that would be empty. About seven lines. If you are stuck, try `hint("bucket_sizes")`.
+# Given the gradients' sizes and the limit, both in MiB, return the list of the buckets' sizes. Anything left at the end
+# goes as a last bucket. About seven lines. Stuck? Try `hint("bucket_sizes")`.
 
 
 # %%
@@ -90,19 +96,14 @@ def bucket_sizes(sizes, limit):
 check("bucket_sizes", bucket_sizes)
 
 # %% [markdown]
-# Here is the program that trained our network. Find the line that keeps a call from reading a bucket too early.
-
-# %%
-show_source(mlp.Replica.step)
-
-# %% [markdown]
-# Larger models will not train on a laptop, but we can still time them. A **transformer** reads sequences of **tokens**, or pieces of words,
+# Larger models we can only time. A **transformer** reads sequences of **tokens**, or pieces of words,
 # and holds each token as `width` numbers. Each layer has an **attention** block, in which tokens look at one another, and an **MLP**, two
-# matrices that treat each token alone. Together they have 12 × width² weights, or **parameters**.
+# matrices that treat each token alone. Together they have 12 × width² weights, or **parameters**. Two more matrices, one at each end of the model,
+# have a row for each of the 32,000 tokens in its **vocabulary**.
 #
 # A token costs about six **FLOPs** (floating-point operations) for each parameter: two forwards and four backwards. `training_step`
 # counts them, assumes that a GPU sustains 400 trillion a second (`tflops=400`), and asks `nm.predict` how long each call takes. We
-# begin on 64 H100s, with two sequences each, and with one bucket so large that it holds nearly everything.
+# begin on 64 H100s, with two sequences each and a huge bucket limit.
 
 # %%
 cluster = nm.Cluster.preset("dgx-h100", nodes=8)
@@ -110,13 +111,14 @@ small = Transformer(layers=24, width=1024, heads=16, sequence=1024)
 print(
     f"{small.parameters / 1e6:.0f} million parameters, {format_size(2 * small.parameters)} of 16-bit gradients"
 )
-training_step(small, cluster, batch=2, bucket="1 GiB")
+step_timeline(training_step(small, cluster, batch=2, bucket="1 GiB"), memory=False)
 
 # %% [markdown]
-# All the GPUs do the same, so we draw just one. In the pink stretch, a quarter of the step, it only waits.
+# All the GPUs do the same, so we draw one. The first gradient is a vocabulary matrix's, and all its 62.5 MiB go into the "1 MiB" bucket.
+# The rest share the second, for which the GPU waits a quarter of the step.
 #
 # > **Predict.** With smaller buckets, the calls start sooner. Go down from 1 GiB to 1 MiB: does the step keep getting
-# > shorter, level off, or turn round? Where will it be slowest?
+# > shorter, turn round, or level off?
 
 # %%
 sizes = [MiB * 2**power for power in range(11)]
@@ -124,22 +126,21 @@ sizes = [MiB * 2**power for power in range(11)]
 
 def draw_step(bucket):
     step = training_step(small, cluster, batch=2, bucket=bucket)
-    return step_timeline(step, f"Buckets of {format_size(bucket)}", until_us=28_000)
+    return step_timeline(step, f"Buckets of {format_size(bucket)}", until_us=28_000, memory=False)
 
 
-explore(draw_step, bucket=Slider(sizes, 256 * MiB, label="Bucket size", show=format_size))
+explore(draw_step, bucket=Slider(sizes, 1024 * MiB, label="Bucket size", show=format_size))
 
 # %% [markdown]
-# Slide to the left. Where do the gaps between the calls close? Then compare all eleven sizes.
+# Slide left until the gaps between the calls close. Then compare all eleven sizes.
 
 # %%
 steps = {size: training_step(small, cluster, batch=2, bucket=size) for size in sizes}
 bucket_curve(steps)
 
 # %% [markdown]
-# **The best bucket size is in the middle**, and the smallest buckets are far worse than one huge one. The dashed line shows why. The bytes
-# are always the same, but every call pays its fixed cost again, until the calls add up to more than the backward pass can cover and a queue forms.
-# On the right the calls are cheapest of all, but they start too late. The fastest step is not the one with the least communication.
+# Follow the dashed line leftwards. The bytes are always the same, but every call pays its fixed cost again, until the calls outlast the backward pass and a queue forms.
+# On the right they are cheapest, but start too late. So **the best bucket size is in the middle**. (Gradients are never split, so two limits can give equally many calls: hence the flat stretches.)
 #
 # ### Exercise 2: When does the step end?
 #
@@ -165,7 +166,7 @@ check("last_call_ends", last_call_ends)
 #
 # $$T = \max\left(\underbrace{C + \frac{M}{n} + \alpha}_{\text{it keeps up}},\ \underbrace{\frac{C}{n} + M + n\alpha}_{\text{it falls behind}}\right)$$
 #
-# To try it on our job, we take α and M from the straight line through two of `nm.predict`'s times.
+# We take α and M from the straight line through two of `nm.predict`'s times.
 #
 # > **Predict.** More sequences on each GPU make C larger, and leave M and α alone. Which will then hurt less: buckets that are too small, or too large?
 
@@ -190,7 +191,7 @@ def draw_curve(batch):
 explore(draw_curve, batch=Slider([1, 2, 4, 8], 2, label="Sequences per GPU"))
 
 # %% [markdown]
-# The formula has the right shape, though real buckets are not equal and NCCL's times are not a straight line. With eight sequences the backward pass can hide almost anything, and the left of the curve goes flat.
+# The formula has the right shape, though real buckets are unequal. With eight sequences the backward pass hides almost anything, and the left of the curve goes flat.
 # This is chapter 02's pipelined broadcast in another guise: more pieces overlap better, and each pays α. The best n depends on C, M and α, so no default suits every job.
 #
 # > **A common belief.** Overlapped communication is free, and our timelines assume so. But NCCL's work is a kernel too, with one block of threads for each
@@ -202,15 +203,15 @@ explore(draw_curve, batch=Slider([1, 2, 4, 8], 2, label="Sequences per GPU"))
 # a 32-bit copy and two running averages. At 16 bytes each, five billion parameters fill an H100's 80 GB. And the forward pass must also save its
 # intermediate results, the **activations**, for the backward pass.
 #
-# Yet under DDP, all k ranks store the same numbers and make the same update. Recall that an AllReduce is a ReduceScatter followed by an AllGather. Stop half way, and
-# each rank has the summed gradient for a k-th of the parameters, its **shard**. Let it update only those, and gather the new *weights*. This idea is called
-# **ZeRO**, and comes in three strengths:
+# Yet under DDP, all k ranks store the same numbers and make the same update. An AllReduce is a ReduceScatter followed by an AllGather. Stop half way, and
+# each rank has the summed gradient for a k-th of the parameters, its **shard**. Let it update only those, and gather the new *weights*. This is
+# **ZeRO**, in three strengths:
 #
 # | | A rank keeps only its shard of | Calls in a step |
 # |:--|:--|:--|
 # | DDP | nothing | AllReduce the gradients |
 # | ZeRO 1 | the optimiser's state | ReduceScatter the gradients, and AllGather the weights |
-# | ZeRO 2 | the gradients too | the same |
+# | ZeRO 2 | the gradients too | as ZeRO 1, with ReduceScatters in every backward pass |
 # | ZeRO 3, or **FSDP** (fully sharded data parallel) | the weights too | AllGather a layer's weights whenever a pass needs them, and drop them afterwards. ReduceScatter its gradients |
 #
 # ### Exercise 3: The bill for sharding
@@ -227,7 +228,7 @@ check("sharding_bill", bill)
 
 # %% [markdown]
 # > **Predict.** Take a model of 6.7 billion parameters, on our 64 GPUs. FSDP sends more than DDP does, and cannot start a layer before its weights have
-# > come. Will its step be longer by about 2%, 20% or 50%?
+# > come. Will its step be longer by about 20%, 2% or 50%?
 
 # %%
 medium = Transformer(layers=32, width=4096, heads=32)
@@ -237,10 +238,14 @@ by_sharding = {
 compare_steps("Sharding", by_sharding)
 
 # %% [markdown]
-# It needs a tenth of the memory, for about 2% more time. FSDP **prefetches**: while one layer computes, it gathers the next. ZeRO 1 and 2 send less and yet take longer,
-# because our versions gather all the new weights at the end, with nothing to hide behind.
-#
-# > **Predict.** Each GPU has a NIC, or network card, of 400 Gb/s. What happens to FSDP's step if you double that speed? And if you quarter it? Can a larger batch make up for it?
+# DDP's time is only a yardstick, since it does not fit. FSDP nearly matches it in a tenth of the memory. ZeRO 1 and 2 send less and yet take longer,
+# because our versions gather the new weights at the end, with nothing to hide behind. FSDP **prefetches**: while one layer computes, it gathers the next.
+
+# %%
+step_timeline(by_sharding["fsdp"], "FSDP: the first 9 ms", until_us=9_000)
+
+# %% [markdown]
+# > **Predict.** Give each GPU a NIC, or network card, of 200 Gb/s (gigabits). What happens to FSDP's step if you double that speed? And if you halve it?
 
 
 # %%
@@ -251,27 +256,31 @@ def draw_fsdp(nic_gbps, batch):
 
 explore(
     draw_fsdp,
-    nic_gbps=Slider([50, 100, 200, 400, 800], 400, label="Each NIC", show="{} Gb/s".format),
+    nic_gbps=Slider([50, 100, 200, 400], 200, label="Each NIC", show="{} Gb/s".format),
     batch=Slider([1, 2, 4, 8], 1, label="Sequences per GPU"),
 )
 
 # %% [markdown]
-# A faster network gains next to nothing, since next to nothing was exposed. That was your wasted week. At a quarter of the speed the step nearly doubles, because a layer now
+# Watch the line marked Time. At 400 Gb/s the calls run for a quarter less, yet the step gains only 1%: they were already hidden. That was your wasted week. At 100 the step nearly doubles, because a layer now
 # takes longer to fetch than to use. A larger batch cures that, at a price in memory: computation grows with the number of tokens, and the weights do not.
 #
 # ## A step as a schedule
 #
-# Our timeline treats a call as one solid bar. To ask what happens when two calls meet on a wire, or on a network that nobody has built yet, you need the messages inside the bars.
-# That is what the paper's analysis was for. Its authors' toolchain, **ATLAHS**, traces a real job and uses the algorithms of chapters 09 and 10 to take each call apart. Whether an algorithm's loops are pipelined
-# decides which of the pieces may overlap. They report predicted run times within 5% of real ones (quoted: the evidence is in a separate paper).
+# Our timeline treats a call as one solid bar. To see two calls meet on a wire, or try an unbuilt network, you need the messages inside.
+# The paper's authors built **ATLAHS** for this. It traces a real job and takes each call apart by the algorithms of chapters 09 and 10. Whether an algorithm's loops are pipelined
+# decides which pieces may overlap. They report predicted run times within 5% of real ones (quoted: the evidence is in a separate paper).
 #
 # The pieces are written in **GOAL**, the Group Operation Assembly Language. It has three operations: `send`, `recv`, and `calc`, a computation of so many nanoseconds.
-# The order of the lines means nothing. An operation waits only for those that it `requires`, and for its **lane**, which does one thing at a time, like a stream. The lane is 0, unless you write `cpu 1`, say.
+# Line order does not decide what runs first. An operation waits for those that it `requires`, and for its **lane**, which does one thing at a time: lane 0, unless you write `cpu 1`, say.
+# A `recv` does not hold its lane while it waits. A `send` ends as soon as the network port takes the message, and the port works on alone.
 #
-# A simulator then puts a price on each message. The **LogGOPS** model refines our α and B: a message flies for L, occupies the lane at each end for o and the port for g, and
-# takes G for each byte after the first. (O is a lane's time for each byte, P counts the ranks, and a send of more than S bytes waits for its receiver.)
+# The **LogGOPS** model prices each message: it takes G to leave for each byte after the first, and then flies for L. Its other letters play no part in our example:
 #
-# > **Predict.** Below, the message takes 1,000 ns to leave and 500 to fly. When does each rank finish?
+# | o, O | g | P | S |
+# |:--|:--|:--|:--|
+# | a lane's time per message, and per byte | a port's time per message | the number of ranks | larger sends wait for their receiver |
+#
+# > **Predict.** Below, 1,001 bytes (`1001b`) take 1,000 ns to leave and 500 to fly. When does each rank finish?
 
 # %%
 schedule = """
@@ -291,7 +300,7 @@ read requires fetch
 print("Finishing times in ns:", evaluate(schedule, LogGOPS(L=500, o=0, g=0, G=1)).finish_ns)
 
 # %% [markdown]
-# Rank 0 is done as soon as it has handed its message over. That arrives at 3,500 ns, and reading it takes 400 more. Rank 1's tidying was free.
+# The port takes the message at 2,000 ns, which ends rank 0's work. It arrives at 3,500 ns, and reading it takes 400 more. Rank 1's tidying was free.
 #
 # ### Exercise 4: Overlap, in GOAL
 #
@@ -320,31 +329,30 @@ def goal_step(peer, buckets):
 check("goal_step", goal_step)
 
 # %% [markdown]
-# `step.goal()` does the same for any step, down to the last message of each ring. It yields one line at a time, so `file.writelines(step.goal())` can write
-# a job too large for this laptop to replay. Here are two small ones. The second uses the optional part's tensor parallelism, which makes calls on a stream of its own.
+# `step.goal()` does the same for any step, down to the last message of each ring. Here are two small jobs, the second with two streams of calls (the optional part explains `tensor`).
 
 # %%
 tiny = Transformer(layers=4, width=256, heads=8, sequence=256, vocabulary=512)
 eight = nm.Cluster.ideal(8, bandwidth=5)
-for tensor in (1, 4):
+for name, tensor in [("One stream of calls", 1), ("Two streams", 4)]:
     step = training_step(tiny, eight, tflops=3, bucket="1 MiB", tensor=tensor)
     replayed_us = evaluate(step.goal(), LogGOPS.of(eight)).time_ns / 1000
-    print(f"{step.layout}: timeline {format_time(step.time_us)}, LogGOPS {format_time(replayed_us)}")
+    print(f"{name}: LogGOPS takes {replayed_us / step.time_us:.2f} times as long as our timeline")
 
 # %% [markdown]
-# With one stream of calls, the two simulations agree, as they should with the same α and B. With two, LogGOPS sees what our bars cannot: messages from both streams queue at one
+# With one stream the simulations agree, as they should with the same α and B. With two, LogGOPS sees what our bars cannot: messages queue at one
 # port. So read our timelines as hopeful.
 #
 # **That is the end of the core.** Go to the [recap](#Recap), or read on.
 #
 # ## Optional: three ways to cut a model
 #
-# So far every GPU has done all the arithmetic for its own tokens, and weights or gradients have travelled. We can also divide the model's work. Then it is activations that travel, and
-# the next computation cannot begin without them.
+# So far each GPU has done all the arithmetic for its tokens. Divide that work, and activations must travel, while
+# the next computation waits.
 #
 # ### Across a layer
 #
-# In **tensor parallelism**, a group of GPUs work on the same tokens, each with a part of every matrix. The size of the group is called its **degree**. An MLP computes `relu(x @ up) @ down`, where
+# In **tensor parallelism**, a group of GPUs work on the same tokens, each with a part of every matrix. The group's size is its **degree**. An MLP computes `relu(x @ up) @ down`, where
 # the ReLU replaces negative numbers by 0. `up` turns each token into a longer row of **hidden** numbers, and `down` shortens it again.
 #
 # ### Exercise 5: Cut an MLP
@@ -363,9 +371,9 @@ def split_mlp(up, down, rank, k):
 check("split_mlp", split_mlp)
 
 # %% [markdown]
-# Attention can be cut likewise, by its independent **heads**. So a layer makes two AllReduces forwards and two backwards. The GPUs outside the group still provide data parallelism.
+# Attention can be cut likewise, by its independent **heads**. So a layer makes two AllReduces forwards and two backwards. Each group has its own examples, and the pictures call the number of groups `data`.
 #
-# > **Predict.** We raise the degree and the batch together, so that a GPU's arithmetic stays the same. A node has eight GPUs. How much of the step will be exposed at degree 8: 1%, 10% or 30%? And at 32?
+# > **Predict.** We raise the degree and the batch together, so that a GPU's arithmetic stays the same. A node has eight GPUs. How much of the step will be exposed at degree 8: 10%, 30% or 60%? And at 32?
 
 # %%
 by_degree = {
@@ -374,10 +382,9 @@ by_degree = {
 compare_steps("Tensor degree", by_degree)
 
 # %% [markdown]
-# Even inside a node, on NVLink, it is nearly a third. Each of these calls holds up the next block, and a larger batch is no cure, because the calls grow with it. At 32 the group
-# spans four nodes, and the GPUs wait for longer than they work. This is why tensor groups are made of neighbours, and usually stay within a node.
-#
-# At degree 8, a data-parallel group has one GPU in each node. Eight such groups call at once, so we time each with an eighth of a node's NICs.
+# Each of these calls holds up the next block, and grows with the batch. So even inside a node, on NVLink, nearly a third of the step is exposed. At 32 the group
+# spans four nodes, and waits for longer than it works. This is why tensor groups usually stay within a node. Memory rises again because our batch grows, and
+# some activations stay whole on every GPU.
 #
 # ### Between layers
 #
@@ -388,16 +395,20 @@ compare_steps("Tensor degree", by_degree)
 
 # %%
 four_nodes = nm.Cluster.preset("dgx-h100", nodes=4, gpus_per_node=1)
-layers_only = Transformer(layers=32, width=4096, heads=32, vocabulary=0)  # so that the stages are equal
+layers_only = Transformer(layers=32, width=4096, heads=32, vocabulary=0)  # no end matrices: equal stages
 
-explore(
-    lambda count: step_timeline(training_step(layers_only, four_nodes, pipeline=4, micro_batches=count)),
-    count=Slider([1, 2, 4, 8, 16, 32], 8, label="Micro-batches"),
-)
+
+def draw_pipeline(count):
+    step = training_step(layers_only, four_nodes, pipeline=4, micro_batches=count)
+    idle = step.bubble_us / (step.bubble_us + step.compute_us)
+    return step_timeline(step, f"Four stages: idle for {idle:.0%} even with a perfect network")
+
+
+explore(draw_pipeline, count=Slider([1, 2, 4, 8, 16, 32], 4, label="Micro-batches"))
 
 # %% [markdown]
-# The numbers on the bars are micro-batches. The sends are tiny, which makes this the cut for a slow network. What it costs is the **bubble**, the wait while the pipeline fills and drains. With p stages and m micro-batches, a GPU works for m turns out of
-# m + p - 1. So it is idle for 3/7 of the step with four micro-batches, and needs 28 to get under a tenth.
+# The numbers on the bars are micro-batches. The sends are tiny, which makes this the cut for a slow network. It costs the **bubble**, the wait while the pipeline fills and drains. With p stages and m micro-batches, a GPU works for m turns out of
+# m + p - 1. So four micro-batches leave it idle for 3/7 of the step, and under a tenth takes 28.
 #
 # ### Among experts
 #
@@ -412,13 +423,16 @@ by_degree = {degree: training_step(mixture, cluster, expert=degree, batch=4) for
 compare_steps("Expert degree", by_degree)
 
 # %% [markdown]
-# Once more the best is in between. With a small degree, each expert has many copies, whose enormous gradients must be summed. With a large one there are few copies or none, but nearly every token crosses the
-# network, while the GPU waits. We assume that all experts are equally popular; in real life the busiest one sets the pace.
+# With a small degree, each expert has many copies, too many to fit, whose enormous gradients must be summed. With a large one there are few copies or none, but nearly every token crosses the
+# network, while the GPU waits. Once more the best is in between. We assume equally popular experts; really the busiest sets the pace.
 #
 # ### Exercise 6: Lay out a large job
 #
 # You have 65 billion parameters, 256 H100s and modest NICs of 100 Gb/s. A step must get through 256 sequences, so fewer data-parallel ranks means more micro-batches for each. Choose the tensor and pipeline degrees (1, 2, 4 or 8) and the
-# sharding. Budget: 64 GiB on the fullest GPU, and a step within 4% of the best that fits, a time which the check will tell you. Let the picture's last two lines guide you. Three lines.
+# sharding. Budget: 64 GiB on the fullest GPU, and a step within 4% of the best that fits. Three lines.
+#
+# ZeRO 2 and FSDP repeat calls for every micro-batch, while DDP and ZeRO 1 add the gradients up first. And a deeper pipeline divides the weights but not the activations: its first stage
+# has fewer layers, but holds more micro-batches.
 
 # %%
 large = Transformer(layers=80, width=8192, heads=64, sequence=4096)
@@ -445,11 +459,18 @@ layout["sharding"] = "zero1"  ### SOLUTION
 check("choose_layout", layout)
 
 # %% [markdown]
+# <details><summary>Once you have passed: which layout is best, and why?</summary>
+#
+# ZeRO 1 shards the optimiser's state, and pays only once a step. With it, tensor degree 2 never fits, and 8 exposes too many calls. At 4, four stages are the fewest that fit, and
+# eight lengthen the bubble.
+#
+# </details>
+#
 # ## Recap
 #
 # | Parallelism | What travels | Calls | Can it hide behind computation? |
 # |:--|:--|:--|:--|
-# | DDP | Gradients | AllReduce | Yes, but for the last bucket |
+# | DDP | Gradients | AllReduce | Yes, except the last bucket |
 # | FSDP | Weights and gradients | Two AllGathers and a ReduceScatter | Yes, if a layer takes longer to use than to fetch |
 # | Tensor | Activations | Four AllReduces a layer | Not in its plain form |
 # | Pipeline | Activations | Send and Recv | Partly, but there is the bubble |
@@ -457,20 +478,20 @@ check("choose_layout", layout)
 #
 # - Only exposed communication costs time. Look at the timeline before you mend the network.
 # - Small buckets pay a call's fixed cost too often, and large ones start too late.
-# - GOAL describes a job as sends, receives and calcs with their dependencies, so that any network can be tried on it.
+# - GOAL describes a job as sends, receives and calcs, to replay on any network.
 #
 # ## Questions you can now answer
 #
 # <details><summary>Why are my AllReduces larger than <code>bucket_cap_mb</code>?</summary>
 #
-# DDP never splits a gradient, so a bucket closes only once it has reached or passed the limit.
+# DDP never splits a gradient, so the last one in may overshoot the limit.
 # ([Asked on GitHub](https://github.com/pytorch/pytorch/issues/48880).)
 #
 # </details>
 #
 # <details><summary>Is 25 MiB a good size for a bucket?</summary>
 #
-# No size suits every job. It depends on a call's fixed cost and on how much computation there is to hide behind, and our 64 GPUs did better with larger ones.
+# That depends on a call's fixed cost and on the computation that can hide it. Our 64 GPUs did better with larger ones.
 # ([Asked on GitHub](https://github.com/pytorch/pytorch/issues/118421).)
 #
 # </details>
@@ -485,5 +506,5 @@ check("choose_layout", layout)
 # ## Read on
 #
 # - [Chapter 14](14_different_bits.ipynb) looks into the rounding that we waved away, and [chapter 15](15_hangs.ipynb) into steps that never end.
-# - [A training step](../docs/training.md) lists every setting and assumption, for trying your own model and cluster.
+# - [A training step](../docs/training.md) lists every setting and assumption.
 # - Section VI of [the paper](https://arxiv.org/abs/2507.04786), and [the ATLAHS paper](https://arxiv.org/abs/2505.08936).

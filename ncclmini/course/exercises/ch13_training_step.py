@@ -244,8 +244,8 @@ EXERCISES = [
         "Lay out a large job",
         _judge_layout,
         hints=[
-            "Only the tensor degree divides the activations: the first stage of a deeper pipeline has fewer "
-            "layers, but holds more micro-batches.",
+            "Read the picture's last two lines. With the batch fixed, as here, only the tensor degree cuts the "
+            "activations, so choose it first.",
             "FSDP pays for every micro-batch, and ZeRO 1 once a step. Take no more of any degree than you need.",
         ],
     ),

@@ -45,7 +45,7 @@ def judge_goal_step(answer: Any) -> str:
             )
     serial_ns = sum(ns + size - 1 + _NETWORK.L for ns, size in buckets) + UPDATE_NS
     return (
-        f"1, 2, 3 and 5 buckets, with no wait missing and none to spare. With five, LogGOPS gives {time_ns:,} ns, "
+        f"1, 2, 3 and 5 buckets, with no wait missing and no time lost. With five, LogGOPS gives {time_ns:,} ns, "
         f"against {serial_ns:,} without overlap."
     )
 
@@ -77,7 +77,7 @@ def _check_rank(operations: list[Operation], peer: int, buckets: Buckets) -> Non
             )
         if before and calc not in _later_than(before):
             raise NotYet(
-                f"nothing makes bucket {number}'s calc follow the one before. Line order means nothing."
+                f"nothing makes bucket {number}'s calc follow the one before. Line order does not decide that."
             )
         if send not in _later_than(calc):
             raise NotYet(f"bucket {number} may be sent before it has been computed.")
@@ -86,6 +86,17 @@ def _check_rank(operations: list[Operation], peer: int, buckets: Buckets) -> Non
         before = calc
     if before and update not in _later_than(before):
         raise NotYet("the update may start before this rank's own last gradients are ready.")
+    _check_receives(operations)
+
+
+def _check_receives(operations: list[Operation]) -> None:
+    """Between equal ranks this wait costs no time, so only the dependencies show it."""
+    held_up = {later for one in operations if one.kind != "recv" for later in _later_than(one)}
+    if any(one.kind == "recv" for one in held_up):
+        raise NotYet(
+            "a recv waits for this rank's own work, which would hold up a faster peer's message. "
+            "It can be ready from the start, since it does not hold its lane."
+        )
 
 
 def _later_than(operation: Operation) -> set[Operation]:

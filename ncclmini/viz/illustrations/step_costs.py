@@ -9,12 +9,17 @@ from ncclmini.viz.chart import Curve, Guide, Mark, line_chart
 from ncclmini.viz.svg import Picture
 from ncclmini.viz.table import Table
 
+_H100_BYTES = 80 * 10**9
+
 
 def bucket_curve(steps: Mapping[int, Step], formula: Sequence[float] = ()) -> Picture:
     """`steps` has the same job for each bucket size. A `formula`'s times take the place of the calls'."""
     sizes, times = list(steps), [step.time_us for step in steps.values()]
     best = min(steps, key=lambda size: steps[size].time_us)
     calling = [step.communication_us for step in steps.values()]
+    guides = [Guide("computation alone", y=steps[best].compute_us)]
+    if not formula:
+        guides.append(Guide("the backward pass alone", y=steps[best].compute_us * 2 / 3))
     return line_chart(
         [
             Curve("the whole step", sizes, times, "simulated", "#004488", joined=True),
@@ -25,7 +30,7 @@ def bucket_curve(steps: Mapping[int, Step], formula: Sequence[float] = ()) -> Pi
         x=Axis("Bucket size", "bytes", log=True, ticks=sizes[::2]),
         y=Axis(f"Time, {steps[best].time_label}", "µs"),
         marks=[Mark(f"best: {format_size(best)}", best, steps[best].time_us, above=True)],
-        guides=[Guide("computation alone", y=steps[best].compute_us)],
+        guides=guides,
         title="One step, against the size of its buckets",
         alt=(
             f"The step takes {format_time(times[0])} with buckets of {format_size(sizes[0])}, "
@@ -36,10 +41,18 @@ def bucket_curve(steps: Mapping[int, Step], formula: Sequence[float] = ()) -> Pi
 
 
 def compare_steps(heading: str, steps: Mapping[object, Step]) -> Table:
-    headers = [heading, "Step (ms)", "Calls run for (ms)", "Exposed (ms)", "Memory per GPU (GiB)"]
+    headers = [
+        heading,
+        "Step (ms)",
+        "Calls run for (ms)",
+        "Exposed (ms)",
+        "Memory per GPU (GiB)",
+        "On an H100",
+    ]
     rows = []
     for name, step in steps.items():
         times = (f"{us / 1000:,.0f}" for us in (step.time_us, step.communication_us, step.exposed_us))
-        rows.append([name, *times, f"{step.memory.total / GiB:,.0f}"])
+        verdict = "fits" if step.memory.total <= _H100_BYTES else "does not fit"
+        rows.append([name, *times, f"{step.memory.total / GiB:,.0f}", verdict])
     labels = dict.fromkeys(step.time_label for step in steps.values())
     return Table(headers, rows, f"Times are {max(labels, key=len)}")

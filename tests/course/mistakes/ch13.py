@@ -15,7 +15,7 @@ def bucketing(first=1, is_full=lambda filled, limit: filled >= limit, keep_last=
     return bucket_sizes
 
 
-def goal(without="nothing", lane=" cpu 1", blocking=False):
+def goal(without="nothing", lane=" cpu 1", blocking=False, extra=()):
     def goal_step(peer, buckets):
         lines = ["update: calc 100"]
         for i, (ns, size) in enumerate(buckets):
@@ -25,7 +25,7 @@ def goal(without="nothing", lane=" cpu 1", blocking=False):
             lines += [f"c{i} requires c{i - 1}"] * (i > 0) + [f"c{i} requires r{i - 1}"] * (
                 i > 0 and blocking
             )
-        return [line for line in lines if not line.startswith(without)]
+        return [line for line in lines if not line.startswith(without)] + list(extra)
 
     return goal_step
 
@@ -60,6 +60,8 @@ MISTAKES = {
         (goal(without="update requires r"), "has arrived"),
         (goal(without="update requires c"), "own last gradients"),
         (goal(without="c1 requires"), "Line order"),
+        (goal(extra=["r0 requires s0"]), "waits for this rank's own work"),
+        (goal(extra=["r0 requires c0"]), "waits for this rank's own work"),
         (goal(lane=""), "cpu 1"),
         (goal(blocking=True), "waits for no reason"),
         (lambda peer, buckets: ["send 5 to 1"], "Line 3"),
