@@ -46,6 +46,8 @@ def search_graphs(access: Access, gpus: range, networked: bool, cross_nic: int) 
     ring = _Search(terrain, RING, fewest, MOST_ROUTES, cross_nic).run() or _last_resort(terrain, RING)
     pattern, count = BALANCED_TREE if len(gpus) > 1 else PLAIN_TREE, len(ring.routes)
     tree = _Search(terrain, pattern, count, count, cross_nic if len(gpus) > 1 else 0).run()
+    # Where each GPU is alone with its NIC, no second GPU can receive from that NIC, as a balanced tree needs.
+    tree = tree or _Search(terrain, PLAIN_TREE, count, count, 0).run()
     graphs = {"Ring": ring, "Tree": tree or _last_resort(terrain, pattern)}
     if terrain.switched and terrain.compute_capability >= 90 and len(gpus) > 1:
         count = min(len(gpus), MOST_ROUTES)

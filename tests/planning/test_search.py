@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import pytest
 
+import ncclmini as nm
 from ncclmini import Cluster, InvalidUsage, Machine
 from ncclmini.datafiles import data_path
 from ncclmini.hardware.cluster import PRESETS
@@ -168,3 +169,14 @@ def test_gpus_with_no_way_between_them_are_refused():
     box.gpu(cpu, 89)
     with pytest.raises(InvalidUsage, match="no NIC"):
         topology(box.cluster(), SHM_DISABLE=1)
+
+
+def test_gpus_that_are_each_alone_with_a_nic_still_get_a_fast_tree():
+    box = nm.Machine()
+    for cpu in (box.cpu(), box.cpu()):
+        for _ in range(4):
+            switch = box.switch(cpu)
+            box.nvlink(box.gpu(switch, 80), count=12)
+            box.nic(switch, gbps=200)
+    ring, tree = (nm.predict("all_reduce", "64MiB", box.cluster(2), algo=a).busbw for a in ("Ring", "Tree"))
+    assert tree > ring / 2  # the search's last resort gives a sixth
