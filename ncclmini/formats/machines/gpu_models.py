@@ -1,0 +1,59 @@
+"""What a GPU's name or PCI id tells about the machine that it usually sits in."""
+
+from dataclasses import dataclass
+
+from ncclmini.errors import InvalidArgument, unknown_name
+
+
+@dataclass(frozen=True)
+class GpuModel:
+    name: str
+    compute_capability: int
+    pcie: int
+    nvlinks: int  # those that are always wired; a card that only takes an optional bridge has 0
+    nic_gbps: int  # typical of its servers
+    device_ids: tuple[int, ...] = ()
+    geforce: bool = False
+
+
+MODELS = (
+    GpuModel("P100", 60, 3, 4, 100, (0x15F9,)),
+    GpuModel("V100", 70, 3, 6, 100, (0x1DB1, 0x1DB5, 0x1DB8)),
+    GpuModel("V100-PCIe", 70, 3, 0, 100, (0x1DB4, 0x1DB6)),
+    GpuModel("T4", 75, 3, 0, 100, (0x1EB8,)),
+    GpuModel("A100", 80, 4, 12, 200, (0x20B0, 0x20B2)),
+    GpuModel("A800", 80, 4, 8, 200, (0x20F3,)),
+    GpuModel("A100-PCIe", 80, 4, 0, 100, (0x20B5, 0x20F1)),
+    GpuModel("A10", 86, 4, 0, 100, (0x2236, 0x2237)),
+    GpuModel("A40", 86, 4, 0, 100, (0x2235,)),
+    GpuModel("A6000", 86, 4, 0, 100, (0x2230,)),
+    GpuModel("L4", 89, 4, 0, 100, (0x27B8,)),
+    GpuModel("L20", 89, 4, 0, 100, (0x26BA,)),
+    GpuModel("L40S", 89, 4, 0, 100, (0x26B5, 0x26B9)),
+    GpuModel("H100", 90, 5, 18, 400, (0x2330,)),
+    GpuModel("H200", 90, 5, 18, 400, (0x2335,)),
+    GpuModel("H20", 90, 5, 18, 400, (0x2329,)),
+    GpuModel("H800", 90, 5, 8, 400, (0x2324,)),
+    GpuModel("H100-PCIe", 90, 5, 0, 200, (0x2331,)),
+    GpuModel("B200", 100, 5, 18, 400, (0x2901,)),
+    GpuModel("B300", 103, 6, 18, 800, (0x3182,)),
+    GpuModel("RTX-2080-Ti", 75, 3, 0, 100, (0x1E04, 0x1E07), geforce=True),
+    GpuModel("RTX-3090", 86, 4, 0, 100, (0x2204,), geforce=True),
+    GpuModel("RTX-4090", 89, 4, 0, 100, (0x2684,), geforce=True),
+    GpuModel("RTX-5090", 120, 5, 0, 100, (0x2B85,), geforce=True),
+)
+MOST_NVLINKS = max(model.nvlinks for model in MODELS)
+
+
+def model_named(name: object) -> GpuModel:
+    for model in MODELS:
+        if isinstance(name, str) and model.name.lower() == name.lower().replace(" ", "-"):
+            return model
+    raise InvalidArgument(
+        f"{unknown_name('GPU', name, [model.name for model in MODELS])} "
+        "For any other, give its compute capability, such as gpu=89."
+    )
+
+
+def model_with_id(device_id: int | None) -> GpuModel | None:
+    return next((model for model in MODELS if device_id in model.device_ids), None)
