@@ -1,6 +1,7 @@
 """ncclmini: a small NCCL that moves real NumPy data between simulated GPUs, on a virtual clock."""
 
 from ncclmini.analysis.prediction import predict
+from ncclmini.analysis.reading import read
 from ncclmini.api import build_channels, plan, run, transport
 from ncclmini.communicator import init_all
 from ncclmini.errors import Hang, InvalidArgument, InvalidUsage, NcclError, NcclWarning, RemoteError, Timeout
@@ -30,6 +31,7 @@ __all__ = [
     "init_all",
     "plan",
     "predict",
+    "read",
     "run",
     "save_chrome_trace",
     "transport",

@@ -12,11 +12,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from ncclmini.cli import goal, loggops, perf, plan
+from ncclmini.cli import explain, goal, loggops, perf, plan
 from ncclmini.cli.messages import say
 from ncclmini.errors import InvalidArgument, NcclError
 
-COMMANDS = {"perf": perf, "plan": plan, "goal": goal, "loggops": loggops}
+COMMANDS = {"perf": perf, "plan": plan, "explain": explain, "goal": goal, "loggops": loggops}
 
 # The last two are what a shell reports for a program that SIGINT or SIGPIPE ends.
 _FAILED, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141

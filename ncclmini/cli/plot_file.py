@@ -39,7 +39,14 @@ def save_plot(results: Results, file: Path, *, force: bool) -> None:
             "No call of this sweep moves anything, so there is no plot. Use more GPUs or bytes."
         )
     title = f"{results.collective} on {describe_cluster(results.cluster)} ({provenance(results.calibrated)})"
-    picture = plot_sweep(points, title, file.suffix.lower().removeprefix("."))
+    write_picture(plot_sweep(points, title, image_format(file)), file, force=force)
+
+
+def image_format(file: Path) -> str:
+    return file.suffix.lower().removeprefix(".")
+
+
+def write_picture(picture: bytes, file: Path, *, force: bool) -> None:
     try:
         with file.open("wb" if force else "xb") as stream:
             stream.write(picture)

@@ -2,11 +2,11 @@
 
 import codecs
 import io
-import os
 import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import ExitStack
+from os import PathLike
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -16,7 +16,7 @@ MAX_SIZE = 2 * 10**9  # bytes of a file, or characters of a stream
 MAX_LINE = 10**6  # characters
 BLOCK = 1 << 16
 
-Source = str | bytes | os.PathLike[str] | IO[str] | IO[bytes]
+Source = str | bytes | PathLike[str] | IO[str] | IO[bytes]
 
 _COLOUR_CODE = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\(B)")
 _ODD_SPACE = re.compile("[\xa0\u1680\u2000-\u200a\u202f\u205f\u3000]")
@@ -45,12 +45,14 @@ class Line(NamedTuple):
     """One line. `text` is for reading: it has no prefixes, and no spaces at its ends. `raw` keeps both.
 
     Neither has colour codes or odd spaces. Only the last line can lack its line end, so that `ended` is false.
+    `file` is set only where several files are read as one.
     """
 
     number: int
     text: str
     raw: str
     ended: bool = True
+    file: str = ""
 
 
 class Lines:
@@ -60,8 +62,8 @@ class Lines:
     "may have been cut off": each reader judges whether that line is complete.
     """
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self, source: Source, file: str = "") -> None:
+        self.source, self.file = source, file
         self.cut_off = False
 
     def __iter__(self) -> Iterator[Line]:
@@ -79,11 +81,18 @@ class Lines:
                 )
             for raw in whole:
                 number += 1
-                yield _clean(number, raw)
-        last = _clean(number + 1, rest)._replace(ended=False)
+                yield _clean(number, raw, self.file)
+        last = _clean(number + 1, rest, self.file)._replace(ended=False)
         if last.text:
             self.cut_off = True
             yield last
+
+
+def shortened(line: Line, most: int = 240) -> Line:
+    """A copy that is safe to keep and to show, however long the line is."""
+    text = " ".join(line.text[: 8 * most].split())
+    text = printable(text if len(text) <= most else text[: most - 1] + "…")
+    return line._replace(text=text, raw=line.raw[:most])
 
 
 def printable(text: str) -> str:
@@ -101,12 +110,12 @@ def _spelt_out(character: str) -> str:
     return character.encode("unicode_escape").decode("ascii")
 
 
-def _clean(number: int, raw: str, /) -> Line:
+def _clean(number: int, raw: str, file: str) -> Line:
     if not (raw.isascii() and raw.isprintable()):
         raw = _ODD_SPACE.sub(" ", _COLOUR_CODE.sub("", _INVISIBLE.sub("", raw)))
     text = raw.strip()
     prefixes = _PREFIXES.match(text)
-    return Line(number, text[prefixes.end() :] if prefixes else text, raw)
+    return Line(number, text[prefixes.end() :] if prefixes else text, raw, True, file)
 
 
 def _check_size(size: int) -> None:
@@ -143,7 +152,7 @@ def _blocks(source: Source) -> Iterator[str | bytes]:
     try:
         with ExitStack() as stack:
             file: IO[Any]
-            if isinstance(source, os.PathLike):
+            if isinstance(source, PathLike):
                 _check_size(Path(source).stat().st_size)
                 file = stack.enter_context(Path(source).open("rb"))
             else:
@@ -151,7 +160,7 @@ def _blocks(source: Source) -> Iterator[str | bytes]:
             while block := file.read(BLOCK):
                 yield block
     except OSError as error:
-        name = printable(str(source if isinstance(source, os.PathLike) else "the file"))
+        name = printable(str(source if isinstance(source, PathLike) else "the file"))
         raise InvalidArgument(f"Cannot read {name}: {error.strerror or error}.") from None
     except UnicodeError:
         raise InvalidArgument("The file was opened in the wrong encoding. Pass its path instead.") from None

@@ -9,11 +9,12 @@ from typing import Any
 from matplotlib import figure, style
 
 from ncclmini.viz.axis import Axis
-from ncclmini.viz.palette import FAINT, RULE, rank_colour
+from ncclmini.viz.palette import FAINT, INK, RULE, rank_colour
 
 _SIZE = Axis("Size", "bytes", log=True)
 _STYLE = {"text.parse_math": False, "grid.color": FAINT, "axes.spines.top": False, "axes.spines.right": False}
 _MARKERS = "osD^v"  # so that colour is not the only cue
+_MEASURED_MARKERS = "x+1234"
 
 
 @dataclass(frozen=True)
@@ -24,21 +25,31 @@ class SweepPoint:
     choice: str
 
 
-def plot_sweep(points: Sequence[SweepPoint], title: str, image_format: str) -> bytes:
-    """The content of a "png", "svg" or "pdf" file."""
+def plot_sweep(
+    points: Sequence[SweepPoint], title: str, image_format: str, measured: Sequence[SweepPoint] = ()
+) -> bytes:
+    """The content of a "png", "svg" or "pdf" file. The `choice` of a `measured` point names its run."""
     with style.context(["default", _STYLE]):
         page = figure.Figure(figsize=(9, 7), layout="constrained")
         page.suptitle(title, fontweight="bold")
         upper, lower = page.subplots(2)
-        _panel(upper, points, [point.time_us for point in points], Axis("Time", "µs", log=True))
-        _panel(lower, points, [point.busbw for point in points], Axis("Bus bandwidth", "GB/s"))
-        page.legend(*upper.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+        _panel(upper, points, measured, "time_us", Axis("Time", "µs", log=True))
+        _panel(lower, points, measured, "busbw", Axis("Bus bandwidth", "GB/s"))
+        page.legend(
+            *upper.get_legend_handles_labels(),
+            loc="outside lower center",
+            ncols=2 if measured else 4,
+            frameon=False,
+        )
         file = io.BytesIO()
         page.savefig(file, format=image_format, dpi=150)
     return file.getvalue()
 
 
-def _panel(axes: Any, points: Sequence[SweepPoint], values: Sequence[float], y: Axis) -> None:
+def _panel(
+    axes: Any, points: Sequence[SweepPoint], measured: Sequence[SweepPoint], field: str, y: Axis
+) -> None:
+    values = [getattr(point, field) for point in points]
     sizes = [float(point.size) for point in points]
     axes.plot(sizes, values, color=RULE)
     choices = dict.fromkeys(point.choice for point in points)
@@ -52,6 +63,12 @@ def _panel(axes: Any, points: Sequence[SweepPoint], values: Sequence[float], y: 
             label=choice,
             clip_on=False,
         )
+    for run, marker in zip(dict.fromkeys(point.choice for point in measured), cycle(_MEASURED_MARKERS)):
+        xs, ys = zip(
+            *((point.size, getattr(point, field)) for point in measured if point.choice == run), strict=True
+        )
+        axes.plot(xs, ys, marker, color=INK, label=run, clip_on=False)
+        sizes, values = [*sizes, *xs], [*values, *ys]
     for name, axis, span in (("x", _SIZE, _SIZE.span(sizes)), ("y", y, y.span(values))):
         axes.set(**{f"{name}scale": "log" if axis.log else "linear", f"{name}label": axis.title})
         ticks = axis.tick_values(*span)

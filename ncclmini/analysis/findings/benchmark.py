@@ -1,0 +1,157 @@
+"""Findings from a table of nccl-tests."""
+
+import re
+
+from ncclmini.analysis.comparison import Comparison
+from ncclmini.analysis.findings.finding import Finding
+from ncclmini.formats.benchmark import Benchmark, Row
+from ncclmini.planning.call import EXCHANGES
+from ncclmini.units import MiB, format_size
+
+LARGE = 32 * MiB  # below this, latency still hides the links' speed
+AS_EXPECTED, FAR_BELOW = 0.7, 0.4  # shares of our prediction
+
+# In GB/s of bus bandwidth.
+ONE_RDMA_NIC = 9.0  # the least that one port of 100 Gb/s gives
+SOCKETS = 4.0  # about the most that NCCL's default of one socket for each connection gives
+NARROW_PCIE = 1.5  # less than four lanes of PCIe 3 give
+ABOVE_PCIE, FULL_NVLINK = 52.0, 85.0  # the most that PCIe 5 gives, and the least for four NVLinks or more
+
+_SLOW = "The bandwidth is far below the links'"
+_GET_A_LOG = (
+    "Run it again with NCCL_DEBUG=INFO and explain that log: it shows sockets, GPUDirect, SHM and the channels. "
+    "Unset NCCL_GRAPH_FILE and NCCL_TOPO_FILE if they came from another machine."
+)
+_NAME_THE_MACHINE = (
+    "Name a preset or describe the machine: explain(cluster) in Python, or --cluster on the command line."
+)
+
+
+def findings(benchmark: Benchmark, comparison: Comparison | None = None) -> list[Finding]:
+    found = _failure(benchmark), _results(benchmark), _bandwidth(benchmark, comparison)
+    return [finding for finding in found if finding]
+
+
+def _failure(benchmark: Benchmark) -> Finding | None:
+    advice = (
+        "Run it again with NCCL_DEBUG=INFO. The first NCCL WARN line, on any rank, usually names the cause."
+    )
+    if benchmark.errors:
+        return Finding(
+            "alarm", "The benchmark stopped with an error", "A call failed.", benchmark.errors, advice, 15
+        )
+    if not benchmark.rows:
+        text = "There is a header but no whole row. The text was cut off, or the first call never ended."
+        return Finding("cannot tell", "Whether the benchmark ran", text, (), advice, 15)
+    return None
+
+
+def _results(benchmark: Benchmark) -> Finding | None:
+    if benchmark.wrong:
+        return Finding(
+            "alarm",
+            "Some results are wrong",
+            "The benchmark's own check failed. Do not trust this set-up with real work until you know why.",
+            (*benchmark.wrong[:-1][:3], benchmark.wrong[-1]),
+            "Unset NCCL_PROTO, since LL128 is unsafe on some paths, and NCCL_GDR_FLUSH_DISABLE. To find the path at "
+            "fault, try NCCL_PROTO=Simple, then NCCL_P2P_DISABLE=1, then NCCL_NET_GDR_LEVEL=LOC.",
+            5,
+        )
+    checks = {check for row in benchmark.rows for check in row.checks}
+    if checks == {"N/A"} and not benchmark.simulated:
+        lines = [benchmark.rows[-1].line]
+        return Finding(
+            "cannot tell",
+            "Whether the results are right",
+            "The check was off.",
+            lines,
+            "Run it again with -c 1.",
+            5,
+        )
+    return None
+
+
+def _bandwidth(benchmark: Benchmark, comparison: Comparison | None) -> Finding | None:
+    if not benchmark.rows or benchmark.ranks == 1:
+        return None
+    # The best row, since a single slow one may be an outlier.
+    best = max(benchmark.rows, key=lambda row: (row.size >= LARGE, row.busbw))
+    large = LARGE * max(1, (benchmark.ranks or 0) // 16)  # a longer ring needs more bytes to fill it
+    if benchmark.rows[-1].size < large:
+        return Finding(
+            "cannot tell",
+            "Whether the links run at full speed",
+            f"Every size is below {format_size(large)}, where latency may decide the time.",
+            [benchmark.rows[-1].line],
+            "Run it again with -b 8 -e 8G -f 2.",
+            2,
+        )
+    return _against_prediction(benchmark, comparison) if comparison else _against_any_machine(benchmark, best)
+
+
+def _against_prediction(benchmark: Benchmark, comparison: Comparison) -> Finding:
+    row, timing = max(
+        comparison.pairs[-3:], key=lambda pair: (pair[0].size >= LARGE, pair[1].time_us / pair[0].time_us)
+    )
+    share = timing.time_us / row.time_us
+    text = (
+        f"At {format_size(row.size)} the busbw is {row.busbw:.1f} GB/s, which is {share:.0%} of the "
+        f"{timing.busbw:.1f} GB/s that we predict for {comparison.label}."
+    )
+    if comparison.guessed:
+        text += " That machine is a guess from the GPU's name."
+    if share > 1 / FAR_BELOW:
+        title = "Whether this is the right machine to compare with"
+        return Finding("cannot tell", title, text, [row.line], _NAME_THE_MACHINE, 1)
+    if share >= AS_EXPECTED:
+        return Finding("note", "The bandwidth is as expected", text, [row.line], "", 12)
+    one_nic_would_do = benchmark.busbw.max() >= ONE_RDMA_NIC or _is_exchange(benchmark)
+    if comparison.guessed and comparison.cluster.nodes > 1 and one_nic_would_do:
+        return Finding(
+            "cannot tell",
+            "Whether the network is as fast as it should be",
+            f"{text} Fewer or slower NICs than it has would explain the gap, and so would a fault.",
+            [row.line],
+            f"{_NAME_THE_MACHINE} Or run it again with NCCL_DEBUG=INFO and explain that log.",
+            7,
+        )
+    if share < FAR_BELOW:
+        return Finding("alarm", _SLOW, text, [row.line], _GET_A_LOG, 7 if comparison.cluster.nodes > 1 else 6)
+    return Finding("note", "The bandwidth is somewhat low", text, [row.line], _GET_A_LOG, 12)
+
+
+def _against_any_machine(benchmark: Benchmark, best: Row) -> Finding:
+    """Some speeds are suspect whatever the machine is."""
+    reached = f"The best busbw at a large size is {best.busbw:.1f} GB/s."
+    ranks, nodes = benchmark.ranks or 0, benchmark.nodes
+    many_gpus_on_a_network = ranks >= 8 and nodes > 1 if nodes else ranks > 8
+    if many_gpus_on_a_network and best.busbw < SOCKETS and not _is_exchange(benchmark):
+        why = (
+            "One RDMA port of 100 Gb/s gives about 11, so this looks like TCP sockets, over Ethernet or IP over "
+            "InfiniBand. It is normal only if the nodes have no RDMA network."
+        )
+        return Finding("alarm", _SLOW, f"{reached} {why}", [best.line], _GET_A_LOG, 7)
+    if nodes == 1 and best.busbw < NARROW_PCIE and not _is_exchange(benchmark):
+        why = "Even PCIe 3 gives about 10, so a GPU sits in a narrow slot, or the data goes through sockets."
+        return Finding("alarm", _SLOW, f"{reached} {why}", [best.line], _GET_A_LOG, 6)
+    has_few_nvlinks = re.search("V100|P100|RTX|A40|A6000", benchmark.gpu or "")
+    if ranks == 2 and nodes != 2 and ABOVE_PCIE < best.busbw < FULL_NVLINK and not has_few_nvlinks:
+        why = (
+            "That is too fast for PCIe 5, so the two GPUs seem to have NVLink, but the full set of an A100 or later "
+            "gives about 200 or more. It is normal only for older GPUs with three or four links, or for PCIe 6."
+        )
+        advice = f"Count the links with nvidia-smi topo -m. {_GET_A_LOG}"
+        return Finding("alarm", _SLOW, f"{reached} {why}", [best.line], advice, 6)
+    return Finding(
+        "cannot tell",
+        "Whether the bandwidth is right for this machine",
+        f"{reached} The text does not name a machine and a test that we can predict.",
+        [best.line],
+        _NAME_THE_MACHINE,
+        1,
+    )
+
+
+def _is_exchange(benchmark: Benchmark) -> bool:
+    """In these tests a node's GPUs share its NICs, or only one GPU uses them, so a low busbw proves little."""
+    return benchmark.collective in (None, *EXCHANGES, "send_recv")

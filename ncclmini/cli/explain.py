@@ -1,0 +1,119 @@
+"""Explain nccl-tests output, NCCL_DEBUG logs, topology XML files and the matrix of nvidia-smi topo -m.
+
+examples: ncclmini explain all_reduce.txt --cluster dgx-h100 --plot sweep.png
+          ncclmini explain --one-job logs/nccl.*.log
+          nvidia-smi topo -m | ncclmini explain -
+"""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from ncclmini.analysis.reading import read
+from ncclmini.analysis.report import Report
+from ncclmini.cli.messages import say
+from ncclmini.cli.plot_file import checked_plot_file, image_format, write_picture
+from ncclmini.errors import InvalidArgument, NcclError, unknown_name
+from ncclmini.formats.benchmark import Benchmark
+from ncclmini.formats.text import Source, printable
+from ncclmini.hardware.cluster import PRESETS, Cluster
+from ncclmini.savefile import file_named
+
+SUMMARY = "explain your own cluster's logs and benchmarks"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", nargs="+", metavar="FILE", help="each is explained on its own; - is standard input")
+    add("--one-job", action="store_true", help="read the files together, as the logs of one job's ranks")
+    add(
+        "--cluster",
+        help=f"compare nccl-tests output with {', '.join(PRESETS)}, a cluster file or a topology "
+        "(default: the preset that matches the GPUs)",
+    )
+    add(
+        "--plot",
+        metavar="FILE",
+        help="also draw nccl-tests output beside the prediction, as .png, .svg or .pdf",
+    )
+    add("--force", action="store_true", help="let --plot replace a file")
+
+
+def run(arguments: Namespace) -> None:
+    cluster = None if arguments.cluster is None else _cluster_named(arguments.cluster)
+    plot = None if arguments.plot is None else checked_plot_file(arguments.plot, force=arguments.force)
+    names = list(dict.fromkeys(arguments.files))
+    jobs = [names] if arguments.one_job else [[name] for name in names]
+    reports = {}
+    for job in jobs:
+        label = printable(job[0] if len(job) == 1 else f"{job[0]} and {len(job) - 1} more")
+        try:
+            reports[label] = read([_source(name) for name in job]).explain(cluster)
+        except NcclError as error:
+            message = printable(f"{label}: {error}")
+            if len(jobs) == 1:
+                raise InvalidArgument(message) from None
+            say("error", message)
+        else:
+            print(f"== {label}\n{reports[label]}\n" if len(jobs) > 1 else reports[label], flush=True)
+    if plot:
+        write_picture(_plot(list(reports.items()), plot), plot, force=arguments.force)
+    if len(reports) < len(jobs):
+        raise InvalidArgument(f"{len(jobs) - len(reports)} of the {len(jobs)} files could not be explained.")
+
+
+def _source(name: str) -> Source:
+    if name != "-":
+        return file_named(name)
+    if sys.stdin is None:
+        raise InvalidArgument("Standard input is closed. Name a file.")
+    return sys.stdin.buffer
+
+
+def _cluster_named(name: str) -> Cluster | str:
+    if name.lower() in PRESETS:
+        return name
+    file = file_named(name)
+    if not file.is_file():
+        raise InvalidArgument(unknown_name("cluster", name, PRESETS) + " Or name a file that exists.")
+    if file.suffix.lower() == ".json":
+        return Cluster.load(file)
+    first = read(file)
+    for result in (first, *first.others):
+        if isinstance(result, Cluster):
+            return result
+    raise InvalidArgument(f"--cluster needs a machine, but {name} is {first.kind}.")
+
+
+def _plot(reports: Sequence[tuple[str, Report]], file: Path) -> bytes:
+    """Every table, beside the prediction for the first that has one."""
+    from ncclmini.viz.sweep_plot import SweepPoint, plot_sweep
+
+    tables = [
+        (label, section)
+        for label, report in reports
+        for section in report.sections
+        if isinstance(section.result, Benchmark) and section.result.rows
+    ]
+    if not tables:
+        raise InvalidArgument(
+            "--plot draws nccl-tests output, and there is none. A notebook draws the other kinds."
+        )
+    measured = [
+        SweepPoint(
+            row.size, row.time_us, row.busbw, f"{n}. {label[-30:]}: {section.result.collective or 'unknown'}"
+        )
+        for n, (label, section) in enumerate(tables, 1)
+        for row in section.result.rows
+    ]
+    comparison = next((section.comparison for _, section in tables if section.comparison), None)
+    if comparison is None:
+        return plot_sweep([], "nccl-tests output", image_format(file), measured)
+    timings = [timing for _, timing in comparison.pairs]
+    predicted = [
+        SweepPoint(one.size, one.time_us, one.busbw, f"Predicted: {one.plan.algorithm}, {one.plan.protocol}")
+        for one in timings
+    ]
+    title = f"Beside {timings[0].collective} on {comparison.label}"
+    return plot_sweep(predicted, title, image_format(file), measured)

@@ -1,0 +1,30 @@
+"""Several figures and paragraphs as one figure."""
+
+from collections.abc import Sequence
+from html import escape
+
+from ncclmini.formats.text import printable
+from ncclmini.viz.figure import Figure
+
+
+class Page(Figure):
+    """Figures and ready-made HTML, one below another. `words` stands in for them all as text."""
+
+    def __init__(self, parts: Sequence[Figure | str], words: str) -> None:
+        self._parts, self._words = parts, words
+
+    def html(self) -> str:
+        return "".join(part if isinstance(part, str) else f"<div>{part.html()}</div>" for part in self._parts)
+
+    def text(self) -> str:
+        return self._words
+
+
+def as_html(text: str) -> str:
+    """The span keeps MathJax away from a file's dollar signs."""
+    return f'<span class="tex2jax_ignore mathjax_ignore">{escape(printable(text))}</span>'
+
+
+def heading(title: str, notes: Sequence[str]) -> str:
+    items = "".join(f"<li>{as_html(note)}</li>" for note in notes)
+    return f"<p>{as_html(title)}</p>" + (f'<ul style="font-size:13px">{items}</ul>' if notes else "")
