@@ -17,6 +17,7 @@ from ncclmini.hardware.cluster import Cluster
 from ncclmini.hardware.fabric import Fabric
 from ncclmini.planning.call import EXCHANGES, Call, collective_named
 from ncclmini.planning.channels import Channel
+from ncclmini.planning.given_channels import Channels
 from ncclmini.planning.layout import plan_call
 from ncclmini.planning.messages import MessagePlanner
 from ncclmini.planning.plan import Plan
@@ -64,7 +65,7 @@ def run(
     root: int = 0,
     algo: str | Algorithm | None = None,
     proto: str | None = None,
-    channels: int | None = None,
+    channels: Channels = None,
     launch: str = "process",
     env: Environment | None = None,
     in_place: bool = False,
@@ -80,6 +81,7 @@ def run(
     launch the next call while this one runs. So `time_us` is the GPUs' time, or the hosts' if they are slower.
     `algo` names one of NCCL's algorithms, or is a function `(rank, loop)` of your own. Yours gets each channel's
     part as a single loop, and FIFO slots large enough for any chunk of it, unless `env` sets their size.
+    `channels` is their number, or the channels themselves, such as a log's: data then follows their rings and trees.
     `in_place` makes NCCL's in-place form of the call, on copies of the inputs.
     `registered` registers the buffers, so that over P2P finished data skips the FIFO.
     `fabric` puts switches between the nodes.
@@ -90,7 +92,7 @@ def run(
     from ncclmini.progress import progress  # only here, because it reads the wall clock
 
     custom, name = (algo, None) if callable(algo) else (None, algo)
-    planner = Planner(cluster, Settings.read(env, algo=name, proto=proto, channels=channels, launch=launch))
+    planner = Planner.of(cluster, env, algo=name, proto=proto, channels=channels, launch=launch)
     call, arrays = _checked_inputs(collective_named(collective), inputs, cluster.ranks, op, root)
     engine = Engine(keep_slots, costs=costs_of(cluster), matched=not custom)
     if custom and call.collective in EXCHANGES:
@@ -139,7 +141,7 @@ def plan(
     root: int = 0,
     algo: str | None = None,
     proto: str | None = None,
-    channels: int | None = None,
+    channels: Channels = None,
     launch: str = "process",
     env: Environment | None = None,
 ) -> Plan:
@@ -147,7 +149,7 @@ def plan(
 
     As in nccl-tests, where a buffer has a block for each rank, the size is that of all the blocks together.
     """
-    planner = Planner(cluster, Settings.read(env, algo=algo, proto=proto, channels=channels, launch=launch))
+    planner = Planner.of(cluster, env, algo=algo, proto=proto, channels=channels, launch=launch)
     call = Call.of_size(collective, size, dtype, cluster.ranks, op, root)
     return (
         MessagePlanner(planner).plan_exchange(call)

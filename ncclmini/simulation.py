@@ -13,6 +13,7 @@ from ncclmini.engine.trace import Trace
 from ncclmini.errors import InvalidArgument, NcclWarning
 from ncclmini.hardware.cluster import Cluster
 from ncclmini.hardware.fabric import Fabric
+from ncclmini.planning.given_channels import Channels
 from ncclmini.planning.planner import Planner
 from ncclmini.runtime.clique import Clique, Member
 from ncclmini.runtime.faults import Faults
@@ -20,7 +21,7 @@ from ncclmini.runtime.host import Host
 from ncclmini.runtime.program import Program
 from ncclmini.runtime.verdict import mistakes, print_log_if_asked, raise_if_stuck
 from ncclmini.runtime.world import HostCosts, World
-from ncclmini.settings import Environment, Settings
+from ncclmini.settings import Environment
 from ncclmini.units import to_ps, whole_number
 
 Running = Coroutine[Any, Any, Any]
@@ -29,6 +30,7 @@ Running = Coroutine[Any, Any, Any]
 class Simulation:
     """A cluster and its settings. Every launch starts afresh, and leaves its record in `trace` and `warnings`.
 
+    - `channels` is their number, or the channels themselves, such as a log's. A new communicator keeps the number.
     - `launch` says who drives the GPUs: a "process" each, a "thread" each, or a "single" thread for each node.
     - `launch_us` is what the host pays to launch a kernel, and `connect_us` to set up connections or a communicator.
     - `connected` starts with every connection up.
@@ -42,7 +44,7 @@ class Simulation:
         *,
         algo: str | None = None,
         proto: str | None = None,
-        channels: int | None = None,
+        channels: Channels = None,
         launch: str = "process",
         env: Environment | None = None,
         launch_us: float | None = None,
@@ -53,8 +55,7 @@ class Simulation:
         fabric: Fabric | None = None,
         keep_slots: bool = False,
     ) -> None:
-        settings = Settings.read(env, algo=algo, proto=proto, channels=channels, launch=launch)
-        self._planner = Planner(cluster, settings)
+        self._planner = Planner.of(cluster, env, algo=algo, proto=proto, channels=channels, launch=launch)
         self._costs_us = launch_us, connect_us
         HostCosts.of(self._planner, costs_of(cluster), *self._costs_us)  # so that a bad figure fails here
         self._max_kernels = (
@@ -75,7 +76,9 @@ class Simulation:
     def launch_host(self, program: Callable[[list[Communicator]], Running]) -> list[Any]:
         """Run `program(comms)` once for each node, as one thread with all its GPUs' communicators."""
         cluster = self._planner.cluster
-        planner = Planner(cluster, replace(self._planner.settings, launch="single"))
+        planner = Planner(
+            cluster, replace(self._planner.settings, launch="single"), given=self._planner.given
+        )
         return self._run(planner, cluster.gpus_per_node if cluster.node else cluster.ranks, program, list)
 
     def _run(

@@ -11,12 +11,13 @@ from ncclmini.engine.fitted import costs_of, is_calibrated, time_label
 from ncclmini.errors import InvalidArgument
 from ncclmini.hardware.cluster import Cluster
 from ncclmini.planning.call import EXCHANGES, TIMED, Call, PreMulSum, collective_named
+from ncclmini.planning.given_channels import Channels
 from ncclmini.planning.layout import plan_call, plan_copy, plan_custom
 from ncclmini.planning.plan import Plan
 from ncclmini.planning.planner import Planner
 from ncclmini.primitives import Algorithm
 from ncclmini.runtime.world import HostCosts
-from ncclmini.settings import Environment, Settings
+from ncclmini.settings import Environment
 from ncclmini.transports.costs import Costs
 from ncclmini.units import PS_PER_US, format_size, format_time
 
@@ -65,7 +66,7 @@ def predict(
     root: int = 0,
     algo: str | Algorithm | None = None,
     proto: str | None = None,
-    channels: int | None = None,
+    channels: Channels = None,
     launch: str = "process",
     env: Environment | None = None,
 ) -> Timing:
@@ -76,7 +77,12 @@ def predict(
     `algo` may be a function of your own, as in `run`. Then every step is followed, which takes longer.
     """
     custom, named = (algo, None) if callable(algo) else (None, algo)
-    planner = Planner(cluster, Settings.read(env, algo=named, proto=proto, channels=channels, launch=launch))
+    planner = Planner.of(cluster, env, algo=named, proto=proto, channels=channels, launch=launch)
+    if planner.given and planner.channels != planner.own_channels:
+        raise InvalidArgument(
+            "predict can time only the rings and trees that it would find for this cluster, and these differ. "
+            f"Use nm.run, which follows them, or keep just their number with channels={len(planner.given)}."
+        )
     name = collective_named(collective, TIMED)
     if custom and name in (*EXCHANGES, "send_recv"):
         raise InvalidArgument(f"{name} has no algorithm to replace. Write it with comm.send and comm.recv.")

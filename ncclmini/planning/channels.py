@@ -17,6 +17,7 @@ class Channel:
     """`ring` lists the ranks in sending order, from rank 0. A rank's index in it is its position.
 
     `parent[rank]` is -1 at the root, and `children[rank]` is in the order of addition.
+    Both are empty in a channel from a log that does not show the whole tree.
     """
 
     ring: list[int]
@@ -25,9 +26,9 @@ class Channel:
     gpus_per_node: int = 1
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        from ncclmini.viz.channel import draw_channel
+        from ncclmini.viz.channel import draw_channel, draw_ring
 
-        return draw_channel(self).bundle()
+        return (draw_channel if self.parent else draw_ring)(self).bundle()
 
 
 @dataclass(frozen=True)

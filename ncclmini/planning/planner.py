@@ -9,6 +9,7 @@ from ncclmini.errors import InvalidArgument
 from ncclmini.hardware.cluster import Cluster
 from ncclmini.planning.channels import Channel, Lane, build_channel, ring_route
 from ncclmini.planning.constants import GRAPH_OF
+from ncclmini.planning.given_channels import Channels, check_fit, count_and_given, overlaid
 from ncclmini.planning.graphs import PLAIN_TREE, Graph, Route
 from ncclmini.planning.heads import IN_SWITCH, Actors, Heads
 from ncclmini.planning.lanes import ideal_lanes, lanes_of
@@ -17,7 +18,7 @@ from ncclmini.planning.plan import SEND_RECV
 from ncclmini.planning.topology import Topology
 from ncclmini.planning.transport import Transport, choose_transport
 from ncclmini.planning.trees import TREES, Tree
-from ncclmini.settings import Settings
+from ncclmini.settings import Environment, Settings
 
 # On the ideal cluster every GPU counts as a node, so there is nothing to search.
 _LONE_GPU = Graph(PLAIN_TREE, (Route((0,)),), float("inf"), float("inf"), "LOC", "LOC", True)
@@ -34,9 +35,18 @@ def topology_of(cluster: Cluster, settings: Settings) -> Topology:
 
 
 class Planner:
-    """For a communicator over some `gpus` of a cluster, listed by rank. By default it has them all."""
+    """For a communicator over some `gpus` of a cluster, listed by rank. By default it has them all.
 
-    def __init__(self, cluster: Cluster, settings: Settings, gpus: Sequence[int] | None = None) -> None:
+    `given` replaces the rings and trees that the search finds. `settings` must ask for that many channels.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        settings: Settings,
+        gpus: Sequence[int] | None = None,
+        given: Sequence[Channel] = (),
+    ) -> None:
         if not isinstance(cluster, Cluster):
             raise InvalidArgument(f"Expected a cluster such as nm.Cluster.ideal(4), not {cluster!r}.")
         self.cluster, self.settings = cluster, settings
@@ -49,13 +59,34 @@ class Planner:
         self.graphs = topology.graphs if topology else {"Ring": _LONE_GPU, "Tree": _LONE_GPU}
         self.lanes = lanes_of(topology, settings) if topology else ideal_lanes(settings)
         self.trees: Sequence[Tree] = TREES
+        self.given = given
+        for channel in given:
+            check_fit(channel, len(self.gpus))
+
+    @classmethod
+    def of(
+        cls,
+        cluster: Cluster,
+        env: Environment | None = None,
+        *,
+        algo: str | None = None,
+        proto: str | None = None,
+        channels: Channels = None,
+        launch: str = "process",
+    ) -> "Planner":
+        """From the arguments that `run`, `plan`, `predict` and `Simulation` share."""
+        count, given = count_and_given(channels)
+        return cls(
+            cluster, Settings.read(env, algo=algo, proto=proto, channels=count, launch=launch), None, given
+        )
 
     def miniature(self, machines: int, trees: Sequence[Tree] = TREES) -> "Planner":
         """The same routes, channels and transports on another number of machines, for a prediction to work on."""
         small = copy(self)
-        for remembered in ("seats", "channels", "_node_of"):
+        for remembered in ("seats", "channels", "own_channels", "_node_of"):
             vars(small).pop(remembered, None)
         small.cluster, small.trees = replace(self.cluster, nodes=machines), trees
+        small.given = ()
         small._members = Membership(small.cluster)
         small.gpus, small.nodes = small._members.gpus, small.cluster.ranks // self.gpus_per_node
         small.actors = Actors(small.gpus, small.cluster.ranks)
@@ -71,6 +102,10 @@ class Planner:
 
     @cached_property
     def channels(self) -> list[Channel]:
+        return list(map(overlaid, self.own_channels, self.given)) if self.given else self.own_channels
+
+    @cached_property
+    def own_channels(self) -> list[Channel]:
         built = {lane: self.channel_of(lane) for lane in dict.fromkeys(self.lanes)}
         return [built[lane] for lane in self.lanes]
 
@@ -120,6 +155,13 @@ class Planner:
         graph = self.graphs[GRAPH_OF[algorithm]]
         if algorithm in IN_SWITCH:
             return next((way.nic_in for way in graph.routes if self.seats[node][way.gpus[0]] == rank), None)
+        if self.given and not self._is_as_searched(channel, algorithm):
+            return None
         lane = self.lanes[channel]
         route = ring_route(graph, lane, node) if algorithm == "Ring" else graph.routes[lane.route]
         return route.nic_in if rank == self.seats[node][route.gpus[0]] else route.nic_out
+
+    def _is_as_searched(self, channel: int, algorithm: str) -> bool:
+        """A route's NICs are near its own first and last GPU, so they do not suit another order."""
+        used, own = self.channels[channel], self.own_channels[channel]
+        return used.ring == own.ring if algorithm == "Ring" else used.parent == own.parent

@@ -1,0 +1,26 @@
+"""What an NCCL_DEBUG log shows: slow transports, settings that tie the tuner's hands, and warnings.
+
+A log says what NCCL did, seldom what the machine could do. So a slow path is an alarm only if something in the log
+shows that a faster one was to be expected.
+"""
+
+from ncclmini.analysis.findings import log_settings, log_transports, log_warnings
+from ncclmini.analysis.findings.finding import Finding
+from ncclmini.formats.debug_log import DebugLog
+
+_CHECKS = (
+    log_transports.sockets,
+    log_transports.gpudirect,
+    log_transports.shared_memory,
+    log_transports.overview,
+    log_settings.forced,
+    log_settings.odd_choices,
+    log_settings.few_channels,
+    log_settings.disagreements,
+    log_warnings.warnings,
+    log_warnings.unfinished,
+)
+
+
+def findings(log: DebugLog) -> list[Finding]:
+    return [finding for check in _CHECKS for finding in check(log)]
