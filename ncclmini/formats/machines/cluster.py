@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ncclmini.formats.machines.completion import Completion, Corrections
-from ncclmini.formats.machines.draft import Draft
+from ncclmini.formats.machines.draft import Draft, listed
 from ncclmini.hardware.cluster import PRESETS, Cluster
-from ncclmini.units import whole_number
+from ncclmini.units import format_count, whole_number
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -38,6 +38,14 @@ class DescribedCluster(Cluster):
     @property
     def kind(self) -> str:
         return self.draft.kind
+
+    @property
+    def summary(self) -> str:
+        assert self.node
+        parts = {"GPU": self.node.gpus, "CPU": self.node.cpus, "NIC": self.node.nics}
+        counts = [format_count(len(devices), noun) for noun, devices in parts.items()]
+        counts += ["an NVSwitch"] * self.node.has_nvswitch
+        return f"{format_count(self.nodes, 'node')} with {listed(counts)}"
 
     @property
     def assumptions(self) -> tuple[str, ...]:

@@ -139,11 +139,18 @@ class Completion:
         return [Part(parent=self._gpus[nic * len(self._gpus) // count].parent) for nic in range(count)]
 
     def _put_gpus_on_switches(self) -> None:
-        """Machines with an NVSwitch are built so that each GPU shares a PCIe switch with a NIC."""
+        """As in a DGX, where NICs share a PCIe switch with one GPU or, before Hopper, with two."""
+        sharers = 1 if self._model.compute_capability >= 90 else 2
+        switches: dict[tuple[str, int], str] = {}
         for number, gpu in enumerate(self._gpus):
-            self._gpus[number] = replace(gpu, parent=f"switch{len(self._switches)}")
-            self._switches.append(Part(parent=gpu.parent))
-        self.guesses["switches"] = "Assumed: each GPU has a PCIe switch of its own."
+            place = gpu.parent, number // sharers
+            if place not in switches:
+                switches[place] = f"switch{len(self._switches)}"
+                self._switches.append(Part(parent=gpu.parent))
+            self._gpus[number] = replace(gpu, parent=switches[place])
+        self.guesses["switches"] = (
+            f"Assumed: a PCIe switch for each {'GPU' if sharers == 1 else 'pair of GPUs'}, as in a DGX."
+        )
 
     def _nics(self) -> tuple[Nic, ...]:
         nics, speeds, kinds = [], [], []
