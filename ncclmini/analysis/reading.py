@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, update_wrapper
 from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol
@@ -10,8 +10,12 @@ from typing import Any, Protocol
 from ncclmini.analysis.report import explain
 from ncclmini.errors import InvalidArgument
 from ncclmini.formats.benchmark import Benchmark
+from ncclmini.formats.debug_log import DebugLogReader
+from ncclmini.formats.machines.cluster import DescribedCluster
 from ncclmini.formats.nccl_tests import BenchmarkReader
+from ncclmini.formats.smi_topo import SmiTopoReader
 from ncclmini.formats.text import Line, Lines, Source, printable
+from ncclmini.formats.topology_xml import TopologyXmlReader
 from ncclmini.savefile import file_named
 
 KINDS = "nccl-tests output, an NCCL_DEBUG log, a topology XML file or the matrix of nvidia-smi topo -m"
@@ -36,7 +40,7 @@ def read(source: Source | Sequence[Source]) -> Any:
     If the text has several kinds, the result is the first of those named above, and `.others` has the rest.
     """
     parts = [_resolved(part) for part in (source if isinstance(source, list | tuple) else [source])]
-    readers: list[_Reader] = [BenchmarkReader()]
+    readers: list[_Reader] = [BenchmarkReader(), DebugLogReader(), TopologyXmlReader(), SmiTopoReader()]
     feeds, cut_off = [reader.feed for reader in readers], False
     for index, part in enumerate(parts):
         name = printable(str(part)) if isinstance(part, Path) else f"text {index + 1}"
@@ -59,6 +63,15 @@ def _introduce(results: Sequence[Any]) -> None:
         others = tuple(other for other in results if other is not result)
         for one in result.tables if isinstance(result, Benchmark) else [result]:
             vars(one).update(others=others, explain=partial(explain, (one, *others)))
+        if isinstance(result, DescribedCluster):
+            vars(result)["adjusted"] = update_wrapper(partial(_adjusted, result), DescribedCluster.adjusted)
+
+
+def _adjusted(cluster: DescribedCluster, **facts: Any) -> DescribedCluster:
+    """A corrected cluster can be explained too."""
+    copy = DescribedCluster.adjusted(cluster, **facts)
+    _introduce([copy])
+    return copy
 
 
 def _resolved(source: Any) -> Source:

@@ -6,9 +6,10 @@ from textwrap import fill
 from typing import Any
 
 from ncclmini.analysis.comparison import Comparison, compare
-from ncclmini.analysis.findings import benchmark
+from ncclmini.analysis.findings import benchmark, log, topology
 from ncclmini.analysis.findings.finding import LEVELS, Finding
 from ncclmini.formats.benchmark import Benchmark
+from ncclmini.formats.debug_log import DebugLog
 from ncclmini.formats.text import Line, printable, shortened
 from ncclmini.hardware.cluster import Cluster
 from ncclmini.units import format_count
@@ -77,6 +78,12 @@ def explain(results: Sequence[Any], cluster: Cluster | str | None = None) -> Rep
     for result in results:
         if isinstance(result, Benchmark):
             _explain_tables(result.tables, cluster, sections, found)
+        elif isinstance(result, DebugLog):
+            sections.append(Section(result, repr(result)[1:-1], tuple(result.notes)))
+            found += log.findings(result)
+        else:
+            sections.append(Section(result, f"{result.kind}: {result.summary}", result.notes))
+            found += topology.findings(result)
     return Report(tuple(sections), tuple(sorted(found, key=lambda finding: LEVELS.index(finding.level))))
 
 
