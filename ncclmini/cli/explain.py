@@ -102,7 +102,10 @@ def _plot(reports: Sequence[tuple[str, Report]], file: Path) -> bytes:
         )
     measured = [
         SweepPoint(
-            row.size, row.time_us, row.busbw, f"{n}. {label[-30:]}: {section.result.collective or 'unknown'}"
+            row.size,
+            row.time_us,
+            row.busbw,
+            f"{n}. {Path(label).name[:36]}: {section.result.collective or 'unknown'}",
         )
         for n, (label, section) in enumerate(tables, 1)
         for row in section.result.rows
@@ -115,5 +118,5 @@ def _plot(reports: Sequence[tuple[str, Report]], file: Path) -> bytes:
         SweepPoint(one.size, one.time_us, one.busbw, f"Predicted: {one.plan.algorithm}, {one.plan.protocol}")
         for one in timings
     ]
-    title = f"Beside {timings[0].collective} on {comparison.label}"
+    title = f"nccl-tests beside {timings[0].collective} on {comparison.label}"
     return plot_sweep(predicted, title, image_format(file), measured)

@@ -2,6 +2,7 @@ import io
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import ncclmini as nm
@@ -63,7 +64,7 @@ def test_the_plot_has_every_run_and_the_prediction(output_of, error_of):
 
 
 def test_every_kind_in_one_text_is_explained(output_of):
-    log = nm.run("all_reduce", [[1.0]] * 2, nm.Cluster.preset("h100-tcp", 2)).trace.debug_log()
+    log = nm.run("all_reduce", np.ones((2, 4)), nm.Cluster.preset("h100-tcp", 2)).trace.debug_log()
     matrix = "\tGPU0\tGPU1\nGPU0\t X \tNV4\nGPU1\tNV4\t X \n"
     Path("all.txt").write_text(f"{matrix}\n{log}\n{output()}")
     run = nm.read("all.txt")

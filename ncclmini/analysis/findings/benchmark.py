@@ -13,7 +13,7 @@ AS_EXPECTED, FAR_BELOW = 0.7, 0.4  # shares of our prediction
 
 # In GB/s of bus bandwidth.
 ONE_RDMA_NIC = 9.0  # the least that one port of 100 Gb/s gives
-SOCKETS = 4.0  # about the most that NCCL's default of one socket for each connection gives
+SOCKETS = 4.0  # TCP often ends here, and even an RDMA port of 40 Gb/s gives more
 NARROW_PCIE = 1.5  # less than four lanes of PCIe 3 give
 ABOVE_PCIE, FULL_NVLINK = 52.0, 85.0  # the most that PCIe 5 gives, and the least for four NVLinks or more
 
