@@ -6,7 +6,8 @@ design, and never rests on an assumption.
 
 from collections.abc import Iterable, Iterator
 
-from ncclmini.analysis.findings.finding import Finding
+from ncclmini.analysis.findings.finding import Finding, Level
+from ncclmini.formats.machines import from_xml
 from ncclmini.formats.machines.cluster import DescribedCluster
 from ncclmini.formats.machines.draft import listed
 from ncclmini.formats.text import Line
@@ -56,7 +57,8 @@ def _nvlink(machine: _Machine) -> Iterator[Finding]:
         return
     (one, other), worst = max(slow.items(), key=lambda item: (item[1].distance, -item[1].bandwidth))
     model = machine.parts["gpu0"].model
-    if not node.nvlinks and model and model.nvlinks and not machine.draft.cut_off:
+    none_in_file = not (machine.draft.nvlinks or machine.draft.nvlinks_left_out or machine.draft.cut_off)
+    if none_in_file and not node.nvlinks and model and model.nvlinks:
         yield Finding(
             "alarm",
             "GPUs that are built for NVLink show none",
@@ -73,7 +75,7 @@ def _nvlink(machine: _Machine) -> Iterator[Finding]:
             "NVLink joins only some of the GPUs"
             if node.nvlinks
             else "The text shows no NVLink between the GPUs",
-            f"PCIe carries the traffic of {len(slow)} of the {format_count(len(pairs), 'pair')}. The worst path, from "
+            f"PCIe carries the traffic of {format_count(len(slow), 'pair')} out of {len(pairs)}. The worst path, from "
             f"{one} to {other}, crosses {CROSSES[worst.type]} ({worst.type}). A ring is as slow as its slowest hop."
             + " Beyond a PCIe switch NCCL usually goes through host memory (SHM) instead of using P2P."
             * (worst.distance > DISTANCE["PXB"]),
@@ -144,8 +146,15 @@ def _narrow_nics(machine: _Machine) -> Iterator[Finding]:
     ]
     if narrow:
         first = machine.nics[narrow[0]]
+        # A NIC for storage or management may well have a narrow slot: NCCL prefers those nearest to the GPUs.
+        distance = {
+            nic: min(machine.node.path(gpu, nic).distance for gpu in machine.gpus) for nic in machine.nics
+        }
+        in_use = [
+            nic for nic in narrow if machine.parts[nic].lanes and distance[nic] == min(distance.values())
+        ]
         yield Finding(
-            "alarm" if any(machine.parts[name].lanes for name in narrow) else "note",
+            "alarm" if in_use else "note",
             "A NIC is faster than its PCIe slot",
             f"The slot is the limit for {machine.named(narrow)}. The port of {machine.named(narrow[:1])} carries "
             f"{first.bandwidth:g} GB/s, but {first.lanes} lanes of PCIe {first.pcie} only {first.pcie_bandwidth:g}.",
@@ -183,8 +192,10 @@ def _gpudirect(machine: _Machine, nics: list[str]) -> Iterator[Finding]:
         nic = min(nics, key=lambda nic: node.path(far[0], nic).distance)
         path = node.path(far[0], nic)
         relayed = all(any(node.path(gpu, other).type == "NVL" for other in served) for gpu in far)
+        # nvidia-smi knows nothing of NCCL_TOPO_FILE or of chip-to-chip links, so only a dump shows what NCCL sees.
+        if_none_is_near: Level = "alarm" if machine.draft.kind == from_xml.KIND else "cannot tell"
         yield Finding(
-            "alarm" if built_for_it and not served else "note",
+            if_none_is_near if built_for_it and not served else "note",
             "Some GPUs are far from every NIC" if served else "No NIC is near enough for GPUDirect RDMA",
             f"No NIC shares a PCIe switch with {listed(far)}. The best path from {far[0]}, to {machine.named([nic])}, "
             f"crosses {CROSSES[path.type]} ({path.type}). Beyond PXB, NCCL turns GPUDirect RDMA off and stages data "
@@ -192,7 +203,8 @@ def _gpudirect(machine: _Machine, nics: list[str]) -> Iterator[Finding]:
             + " These GPUs can still send over NVLink through a GPU that has a NIC (PXN)."
             * relayed,
             machine.lines([far[0], nic]),
-            "A virtual machine can hide its PCIe switches: set NCCL_TOPO_FILE to the provider's file. Otherwise "
+            "A virtual machine can hide its PCIe switches: set NCCL_TOPO_FILE to the provider's file, and see "
+            "with NCCL_TOPO_DUMP_FILE what NCCL then finds. Otherwise "
             "measure with NCCL_NET_GDR_LEVEL=PHB, which helps on some CPUs and hurts on others.",
             BETWEEN_NODES,
         )

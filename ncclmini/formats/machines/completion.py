@@ -90,6 +90,8 @@ class Completion:
         if self._given.nvlinks is not None:
             return _through_nvswitch(gpus, whole_number("nvlinks", self._given.nvlinks))
         if self._draft.nvlinks is not None:
+            if self._draft.nvswitch_guess:
+                self.guesses["nvswitch"] = self._draft.nvswitch_guess
             return self._draft.nvlinks
         links, words = _usual_nvlinks(self._model, gpus)
         if gpus > 1:

@@ -46,6 +46,8 @@ class Draft:
     clue: str
     cut_off: bool = False
     slots_hidden: bool = False  # nothing shows whether there are PCIe switches
+    nvlinks_left_out: bool = False  # the file has some that lead to none of its devices
+    nvswitch_guess: str = ""  # why the NVLinks were taken to go through an NVSwitch, or not to
     virtual_interfaces: tuple[Line, ...] = ()  # of containers, which were left out
     notes: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()  # those that no correction changes

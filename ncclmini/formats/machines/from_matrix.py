@@ -60,12 +60,13 @@ def draft_of(matrix: Matrix, notes: list[str]) -> Draft:
     nvlinks, switched = _nvlinks(matrix, gpus)
     hidden = [pair for pair in combinations(gpus, 2) if matrix.nvlinks(*pair)]
     assumptions = ["Assumed: the fewest CPUs and PCIe switches that give the matrix's paths."]
+    nvswitch_guess = ""
     if hidden:
         assumptions.append(
             "NVLink hides the PCIe path between two GPUs. Assumed: they share a CPU if their CPU affinity is the "
             "same, and a switch only if other cells show it."
         )
-        assumptions.append(
+        nvswitch_guess = (
             "Assumed: the NVLinks go through an NVSwitch, since no GPU has enough of them to reach each peer directly."
             if switched
             else "Assumed: the NVLinks join GPUs directly. Correct it with nvlinks= if there is an NVSwitch."
@@ -84,6 +85,7 @@ def draft_of(matrix: Matrix, notes: list[str]) -> Draft:
         clue=clue,
         cut_off=bool(missing),
         slots_hidden=not nics and not tree.switches,
+        nvswitch_guess=nvswitch_guess,
         assumptions=tuple(assumptions),
     )
     return replace(draft, notes=(*notes, *_misfits(matrix, draft, gpus, nics)))

@@ -88,6 +88,7 @@ class _Survey:
         self.nics: list[tuple[int, Part]] = []  # each after its number in NCCL
         self.net_names: set[str] = set()
         self.left_out: list[str] = []
+        self.nvlinks_left_out = False
         self.bare_gpus = self._guess_bare_gpus()
         for number, cpu in enumerate(self.cpus):
             self._visit(cpu, f"cpu{number}")
@@ -120,6 +121,7 @@ class _Survey:
             likely_gpu=likely_gpu,
             clue=clue,
             cut_off=cut_off,
+            nvlinks_left_out=self.nvlinks_left_out,
             virtual_interfaces=tuple(part.line for part in virtual if part.line),
             notes=tuple(dict.fromkeys(self.notes)),
             assumptions=tuple(dict.fromkeys(self.assumptions)),
@@ -236,6 +238,7 @@ class _Survey:
                     target = NVSWITCH
                 elif link.text("tclass") == _CPU_CLASS:
                     target = self._cpu_above(self.gpus[number][0])
+                self.nvlinks_left_out |= target in (None, gpu)
                 if target is None:
                     self.notes.append("NVLinks to devices that are not in the file were left out.")
                 elif target == gpu:
