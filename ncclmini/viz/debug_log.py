@@ -18,11 +18,10 @@ _LISTED = 16  # names in a cell, or rows in a table
 
 
 def draw_log(log: DebugLog) -> Page:
-    return Page([heading(f"{log.kind}: {log.summary}", log.notes), *log_parts(log)], repr(log))
+    return Page([heading(f"{log.kind}: {log.summary}", log.notes), *_parts(log)], repr(log))
 
 
-def log_parts(log: DebugLog) -> list[Figure | str]:
-    """Everything but the title and the notes, which a report prints in its own way."""
+def _parts(log: DebugLog) -> list[Figure | str]:
     parts: list[Figure | str] = []
     if facts := list(_facts(log)):
         # The class keeps MathJax away from a file's dollar signs.

@@ -65,18 +65,23 @@ class DebugLogReader:
         if not self._seen:
             return None
         members = self._set_up.roster.members()
+        members = [member for member in members if member.speaker.host] or members
         groups, guessed = grouped(members)
         communicators = sorted(map(assembled, groups), key=lambda c: (-(c.ranks or 0), -len(c.channels)))
         # Where lines are torn, an `Init COMPLETE` may well be lost.
         waiting = [m for m in members if not m.complete and not (self._torn and m.counted)]
         self._evidence.unfinished = [member.started for member in waiting if member.started]
         notes = list(self._notes(cut_off, guessed))
-        notes += gaps(communicators[0]) if communicators else ()
+        notes += (
+            gaps(communicators[0])
+            if communicators
+            else ["The text has none of the lines that set up a communicator."]
+        )
         return DebugLog(communicators, self._evidence, notes)
 
     def _read(self, message: Message) -> None:
         host = message.speaker.host
-        if message.torn:
+        if message.torn or (not host and self._evidence.hosts):  # it has lost its end, or its start
             self._count_torn(message)
         # A host in the middle of a line may have another message's letters glued to it.
         if (
@@ -153,7 +158,7 @@ class DebugLogReader:
         if cut_off and self._doubtful_end:
             yield "The last line has no line end, so the log may be cut off there."
         if unfinished := self._evidence.unfinished:
-            yield f"The log is cut off, or lacks lines: {format_count(len(unfinished), 'set-up')} began and did not end."
+            yield f"The log is cut off or has gaps: {format_count(len(unfinished), 'set-up')} began and did not end."
         if self._torn:
             yield (
                 f"Other output tore into {format_count(self._torn, 'message')}, first in line {self._first_torn}. "

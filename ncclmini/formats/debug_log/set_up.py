@@ -18,6 +18,8 @@ _RANK = r"(-?\d{1,7})"
 _THREE = r"(-?\d{1,7}/-?\d{1,7}/-?\d{1,7})"
 _TREE = re.compile(rf"\[(\d{{1,3}})\] {_THREE}->(\d{{1,7}})->{_RANK}(?=$|[ |])")
 _TREE_OF_2_4 = re.compile(rf"\[(\d{{1,3}})\] {_RANK}->(\d{{1,7}})->{_THREE}(?=$| )")
+_WHO = r"(?:\[Rank \d{1,7}\] )?(?:ncclComm\w{1,30} )?comm (\w{1,20}) rank (\d{1,7}) nranks (\d{1,7}) "
+_CONNECTED = r"Connected (all rings|all trees|binomial trees|NVLS)|Using \d{1,4} threads.{0,40}Trees disabled"
 _DEVICE = re.compile(r"cudaDev (\d{1,4}) ")
 _IDENTITY = re.compile(r"(?:commId|splitCount|childCount|color) \S{1,20}(?= )")
 _STAGE = re.compile(r"- (Init START|Init COMPLETE|Destroy|Abort)")
@@ -29,14 +31,14 @@ class SetUp:
         self.trouble: Counter[str] = Counter()
         self._details = 0
         self.handlers: dict[str, Handler] = {
-            r"(?:\[Rank \d{1,7}\] )?(?:ncclComm\w{1,30} )?comm (\w{1,20}) rank (\d{1,7}) nranks (\d{1,7}) ": self._stage,
+            _WHO: self._stage,
             r"comm (\w{1,20}) rank (\d{1,7}) nRanks (\d{1,7}) (?:nNodes (\d{1,7}) localRanks (\d{1,7}) )?": self._shape,
             r"Pattern (\d), crossNic \d, nChannels (\d{1,3}), \w{2,5} [\d./]{1,40}, type (\w{3})/": self._search,
             r"Channel (\d{1,3})(?:/(\d{1,3}))? :((?: \d{1,7}(?!\d)){1,2000}+)(?!\[| -)": self._listing,
             r"Ring (\d{1,3}) : (\d{1,7}) -> (\d{1,7}) -> (\d{1,7})$": self._neighbours,
             r"Trees \[": self._trees,
             r"(\d{1,3}) coll channels": self._count,
-            r"Connected (all rings|all trees|binomial trees|NVLS)|Using \d{1,4} threads.{0,40}Trees disabled": self._connected,
+            _CONNECTED: self._connected,
             TABLE_ROW.pattern: self._table_row,
         }
 

@@ -1,6 +1,7 @@
 """Pieces a channel's ring and tree together from what its ranks say. What does not add up is left out."""
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 from ncclmini.formats.debug_log.members import Member
 
@@ -15,7 +16,7 @@ def ring_of(members: list[Member], channel: int, size: int) -> list[int] | None:
         if len(ranks) == size and ranks[0] == 0 and sorted(ranks) == list(range(size)):
             return ranks
         ranks = ranks if sure else ranks[:-1]
-        following.update(zip(ranks, ranks[1:], strict=False))
+        following.update(pairwise(ranks))
     for sender, receiver in _ring_links(members, channel):
         if following.setdefault(sender, receiver) != receiver:
             return None
