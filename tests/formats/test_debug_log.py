@@ -192,7 +192,8 @@ def test_pasted_text_reads_like_clean_text(pasted):
 def test_a_log_cut_anywhere_says_so_and_claims_nothing_false():
     text = simulated(nm.Cluster.preset("gh200", 3), channels=1).trace.debug_log() + "\n"
     whole = read(text)
-    for end in range(60, text.rindex("node2:1011"), 37):
+    last = text.rindex("node2:1011")
+    for end in [*range(60, text.index("node2:1011"), 37), *range(last + 8, len(text) - 1)]:
         log = read(text[:end])
         assert log.notes
         for channel in log.channels:

@@ -20,6 +20,7 @@ _MOST_KEPT = 10_000  # of each kind of evidence
 _MOST_WARNINGS = 50
 _LONGEST_KEPT = 2000  # characters of a line
 _VERSION = re.compile(r"NCCL version (\d{1,2}\.\d{1,3}\.\d{1,3}(?:\+cuda[\d.]{0,8})?)")
+_PART_OF_A_HEADER = re.compile(r"[^\s:]{1,255}:\d[\d:\[\] ]{0,40}+[A-Z ]{0,9}")
 _NUMBERS = re.compile(r"0x[0-9a-f]+|\d+")
 _SURE_ENDS = ("COMPLETE", "START", "per peer", "}", " rings", " trees", "/GDRDMA", "/read", "/Shared")
 _Key = TypeVar("_Key")
@@ -46,8 +47,9 @@ class DebugLogReader:
         self._any = re.compile("|".join(re.sub(r"(?<!\\)\((?!\?)", "(?:", pattern) for pattern in handlers))
 
     def feed(self, line: Line) -> None:
+        if not line.ended:
+            self._doubtful_end = bool(_PART_OF_A_HEADER.fullmatch(line.text))
         if "NCCL" not in line.text:
-            self._doubtful_end = not line.ended and line.text.count(":") >= 2 and " " not in line.text
             return
         messages = self._splitter.messages(line)
         if len(line.raw) > _LONGEST_KEPT:
@@ -58,7 +60,7 @@ class DebugLogReader:
             self._keep(self._evidence.versions, version[1], line)
         for message in messages:
             self._seen = True
-            self._doubtful_end = not line.ended and not message.text.endswith(_SURE_ENDS)
+            self._doubtful_end |= not line.ended and not message.text.endswith(_SURE_ENDS)
             self._read(message)
 
     def result(self, cut_off: bool) -> DebugLog | None:
