@@ -336,7 +336,7 @@ check("unequal_batches", unequal_batches)
 # | One call | [03 The API](03_api.ipynb), [04 Channels](04_channels.ipynb), [05 Protocols](05_protocols.ipynb) | How is work shared out and handed over? |
 # | The journey | [06 Inside a node](06_inside_a_node.ipynb), [07 Between nodes](07_between_nodes.ipynb) | Which way do the bytes go? |
 # | The algorithms | [08 Primitives](08_primitives.ipynb), [09 Rings](09_ring_algorithms.ipynb), [10 Pipelines](10_pipelined.ipynb), [11 Switches](11_help_from_the_switch.ipynb) | Can you write NCCL's algorithms yourself? |
-# | In practice | [12 The tuner](12_tuner.ipynb), [13 A training step](13_training_step.ipynb), [14 Different bits](14_different_bits.ipynb), [15 Hangs](15_hangs.ipynb) | How long will it take, why did my sum change, and why is my job stuck? |
+# | In practice | [12 The tuner](12_tuner.ipynb), [13 A training step](13_training_step.ipynb), [14 Different bits](14_different_bits.ipynb), [15 Hangs](15_hangs.ipynb), [16 Your cluster](16_your_cluster.ipynb) | How long will it take, why did my sum change, and why is my job stuck or slow? |
 # | Beyond NCCL | [17 Beat NCCL](17_beat_nccl.ipynb) | Can you do better, and prove it? |
 #
 # Take the chapters in order, though each runs on its own. `progress()` lists those in your copy, and remembers your results in a file beside the notebooks.

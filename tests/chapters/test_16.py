@@ -1,0 +1,153 @@
+"""Chapter 16's surprise, its cases, and its box."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+import ncclmini as nm
+from ncclmini.analysis.measurements import sweep
+from ncclmini.course.props.case_files import CASES, FAULTS, CaseFile, Job, monday, recorded_log, tuesday
+from ncclmini.viz.paste_box import PasteBox
+
+
+def words(log):
+    return {word for word in log.replace("/", " ").split() if word.isalpha()}
+
+
+def slowdowns(job, healthy=monday):
+    """At 1 KiB and at 1 GiB."""
+    slow, fast = (one.timings([2**10, 2**30]) for one in (job, healthy))
+    return [a.time_us / b.time_us for a, b in zip(slow, fast, strict=True)]
+
+
+def vias(log):
+    return {line.split(" via ")[1] for line in log.splitlines() if " via " in line}
+
+
+def test_a_missing_word_explains_a_tenfold_slowdown():
+    before, after = monday.log(), tuesday.log()
+    assert words(before) - words(after) == {"IB", "GDRDMA"}
+    assert words(after) - words(before) == {"Socket"}
+    assert "WARN" not in after
+    assert 550 < len(before.splitlines()) < 650
+    assert 9 < slowdowns(tuesday)[1] < 11.5
+    assert monday.timings()[-1].time_us == pytest.approx(10_000, rel=0.2)
+    assert tuesday.timings()[-1].busbw < 200 / 10
+
+
+def test_gdrdma_alone_is_the_smaller_part():
+    assert words(monday.log()) - words(FAULTS["no GDR"].log()) == {"GDRDMA"}
+    assert 1.8 < slowdowns(FAULTS["no GDR"])[1] < 2.4
+
+
+@pytest.mark.parametrize(
+    ("name", "ceiling", "low", "high"),
+    [
+        ("aic-a100x8-all_reduce", 240, 0.85, 0.95),
+        ("a100x8-2n-hdr-azure-all_reduce", 200, 0.85, 0.95),
+        ("gh200x4-16n-all_reduce", 100, 0.85, 0.95),
+        ("h100x8-10n-all_reduce", 370, 0.85, 0.95),
+        ("h100x8-2n-ib-nebius-all_reduce", 370, 1.1, 1.4),
+    ],
+)
+def test_measured_machines_against_their_ceilings(name, ceiling, low, high):
+    measured = sweep(name)
+    busbw = measured.sizes[-1] / measured.times_us[-1] / 1000 * 2 * (measured.ranks - 1) / measured.ranks
+    assert low < busbw / ceiling < high
+
+
+def test_the_shapes_of_the_faults():
+    ends = {name: slowdowns(job) for name, job in FAULTS.items()}
+    assert {name for name, (small, _) in ends.items() if small > 1.15} == {"sockets", "only Simple"}
+    assert {name for name, (_, large) in ends.items() if large < 1.5} == {"only Simple"}
+    assert ends["no GDR"][1] == pytest.approx(ends["slow NICs"][1], rel=0.15)
+
+
+def test_each_case_shows_the_evidence_for_its_verdict():
+    logs = {name: CaseFile(name).log for name in CASES}
+    one, four = Job("dgx-a100", 1), Job("dgx-a100", 4)
+    large = {name: slowdowns(CASES[name][1], four if name in "BF" else one)[1] for name in "ABCDF"}
+    assert " 24 coll channels" in one.log(0)
+    assert " 16 coll channels" in four.log(0)
+
+    assert vias(logs["A"]) == {"P2P/CUMEM/read"}
+    assert 8 < large["A"] < 12
+    assert vias(logs["B"]) == {"P2P/CUMEM/read", "NET/IB/0"}
+    assert " 8 coll channels" in logs["B"]
+    assert 3.4 < large["B"] < 4.1
+    assert vias(logs["C"]) == vias(logs["E"]) == {"SHM/direct/direct"}
+    assert all(" 2 coll channels" in logs[name] for name in "ACE")
+    assert "1024 Bytes -> Algo RING proto SIMPLE" in logs["D"].splitlines()[-1]
+    assert large["D"] == pytest.approx(1)
+    assert 4.4 < CASES["D"][1].timings()[0].time_us / sweep("aic-a100x8-all_reduce").times_us[0] < 5.6
+    assert 9 < CASES["E"][1].timings()[-1].busbw <= 10
+    assert CaseFile("F").table.splitlines()[:6] == four.table().splitlines()[:6]
+    assert logs["F"] == four.log(0)
+    assert large["F"] == pytest.approx(large["B"], rel=0.1)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_case_says_that_it_is_simulated_and_names_no_setting(name):
+    case = CaseFile(name)
+    assert "SIMULATED" in case.pasted
+    assert "NCCL_" not in case.text()
+    assert "Gb/s" not in case.text()
+    times = [timing.time_us for timing in CASES[name][1].timings()]
+    assert list(nm.read(case.pasted).times_us) == pytest.approx(times, abs=0.051)
+
+
+def test_the_recorded_log_sounds_alarming_but_ran_to_its_end():
+    log = recorded_log()
+    assert "Could not find: libnccl-net.so" in log
+    assert "NCCL WARN" not in log
+    assert log.count("Destroy COMPLETE") == 4
+
+
+def paste(text):
+    box = PasteBox()
+    box.area.value = text
+    box.explain.click()
+    return box
+
+
+def test_the_box_explains_what_is_pasted_and_forgets_it_when_cleared():
+    box = paste(tuesday.log())
+    assert "NET/Socket/0" in box.view.value
+    box.clear.click()
+    assert box.area.value == ""
+    assert "Socket" not in box.view.value
+
+
+def test_the_box_explains_an_uploaded_file():
+    box, content = PasteBox("old text"), tuesday.log().encode("utf-16")
+    file = {
+        "name": "<b>.log",
+        "type": "",
+        "size": len(content),
+        "last_modified": datetime(2025, 1, 1, tzinfo=UTC),
+    }
+    box.upload.value = (file | {"content": memoryview(content)},)
+    assert "NET/Socket/0" in box.view.value
+    assert "&lt;b&gt;.log" in box.view.value
+    assert box.area.value == ""
+
+
+@pytest.mark.parametrize(
+    "text", ["Dear all,\nit is slow.", "\x00\ud800", "x" * 2_000_000], ids=["prose", "odd", "long"]
+)
+def test_bad_text_gets_the_readers_message(text):
+    with pytest.raises(nm.NcclError) as refusal:
+        nm.read(text.encode(errors="replace"))
+    assert PasteBox(text).still.text().endswith(str(refusal.value))
+
+
+def test_a_pasted_file_name_is_not_opened(tmp_path):
+    (tmp_path / "job.log").write_text(tuesday.log(0))
+    assert "NET/Socket" not in paste(str(tmp_path / "job.log")).view.value
+
+
+def test_pasted_markup_stays_text_in_the_box_and_in_its_still():
+    box = PasteBox("<u>hello\n" + tuesday.log().replace("NET/Socket/0", "NET/Socket/0/<u>"))
+    for html in (box.view.value, box._repr_mimebundle_()["text/html"]):
+        assert "&lt;u&gt;" in html
+        assert "<u>" not in html
