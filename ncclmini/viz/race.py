@@ -9,7 +9,7 @@ from ncclmini.engine.fitted import time_label
 from ncclmini.viz.axis import Axis
 from ncclmini.viz.chart import Curve, Guide, line_chart
 from ncclmini.viz.figure import Figure
-from ncclmini.viz.palette import INK, MUTED, RULE, rank_colour
+from ncclmini.viz.palette import INK, RULE, rank_colour
 from ncclmini.viz.svg import Picture
 
 _SIZE = Axis("Size", "bytes", log=True)
@@ -70,7 +70,7 @@ def draw_leads(race: Race) -> Picture:
     ]
     room = [best.time_us / max(bounds) for best, bounds in zip(race.nccl_best, race.bounds, strict=True)]
     return line_chart(
-        [*curves, Curve("the most that the bounds allow", race.sizes, room, "formula", MUTED)],
+        [Curve("the most that the bounds allow", race.sizes, room, "formula", RULE), *curves],
         x=_SIZE,
         y=Axis("Speed-up", ""),
         guides=[Guide("", y=1)],

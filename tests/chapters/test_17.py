@@ -1,5 +1,6 @@
 """Chapter 17's claims: the ring is not always optimal, and every medal can be won, but not by a listing."""
 
+import numpy as np
 import pytest
 
 import ncclmini as nm
@@ -13,10 +14,11 @@ from ncclmini.algorithms.beyond.sccl import sccl_all_gather, search
 from ncclmini.algorithms.beyond.wiring import dgx1_subset, nvlinks_of
 from ncclmini.analysis.race import race
 from ncclmini.course.exercises.ch17_beat_nccl import EXERCISES
-from ncclmini.course.props.medals import MEDALS
+from ncclmini.course.props.medals import MEDALS, effort
 from ncclmini.course.verdict import judge
 from ncclmini.engine.fitted import costs_of
 from ncclmini.units import GiB, KiB, MiB
+from ncclmini.viz.illustrations.halving_swaps import draw_halving_swaps
 from tests.course.test_exercises import answer_in_chapter
 
 CLASSICS = {"doubling": recursive_doubling_all_reduce, "halving": halving_doubling_all_reduce}
@@ -31,6 +33,35 @@ def test_the_ring_is_not_optimal_on_irregular_wires_and_the_tuner_is_most_to_bla
     assert (choice.plan.algorithm, best.plan.algorithm) == ("Ring", "Tree")
     assert choice.time_us / blink.time_us == pytest.approx(1.6, abs=0.1)
     assert 1.01 < best.time_us / blink.time_us < 1.13
+
+
+def test_the_ring_reaches_gpu_4_through_gpu_0():
+    five = dgx1_subset(range(5))
+    run = nm.run("all_reduce", np.ones((5, 64)), five, algo="Ring", channels=1)
+    assert {(one.sender, one.receiver) for one in run.trace.transfers} == {(r, (r + 1) % 5) for r in range(5)}
+    assert five.node.path("gpu3", "gpu4").devices == ("gpu3", "gpu0", "gpu4")
+
+
+def test_blink_loses_at_the_smaller_sizes_to_the_low_latency_protocols():
+    five, sizes = dgx1_subset(range(5)), [64 * KiB, 512 * KiB, 4 * MiB, 32 * MiB]
+    result = race(
+        "all_reduce", {"Blink": blink_all_reduce(five)}, five, sizes=sizes, proto="Simple", channels=12
+    )
+    assert [speedup < 1 for speedup in result.speedups("Blink")] == [True, True, True, False]
+    assert {best.plan.protocol for best in result.nccl_best[:3]} == {"LL", "LL128"}
+
+
+def test_the_picture_halves_and_then_doubles():
+    alt = draw_halving_swaps().alt
+    stages = [[1, 1, 1, 1], [2, 2, 0, 0], [4, 0, 0, 0], [4, 4, 0, 0], [4, 4, 4, 4]]
+    places = [alt.index(str(stage)) for stage in stages]
+    assert places == sorted(places)
+
+
+@pytest.mark.parametrize(("name", "buffers", "chain"), [("doubling", 3, 3), ("halving", 1.75, 6)])
+def test_the_feedback_counts_bytes_and_chains(name, buffers, chain):
+    (timing,) = MEDALS[0].race(CLASSICS).entrants[name]
+    assert effort(CLASSICS[name], timing) == (buffers, chain)
 
 
 def test_the_classics_on_sixteen_ranks():
@@ -56,6 +87,8 @@ def test_two_steps_win_only_a_little_and_only_on_small_blocks():
     entrants = {"searched": sccl_all_gather(shortest)}
     result = race("all_gather", entrants, dgx1, sizes=[KiB, 4 * MiB], proto="LL", channels=1)
     assert result.wins("searched") == [KiB]
+    assert result.speedups("searched")[0] < 1.5
+    assert result.speedups("searched")[1] < 0.5
     assert costs_of(dgx1).kernel_us > result.nccl[0].time_us / 2
 
 

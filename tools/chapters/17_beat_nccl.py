@@ -2,9 +2,8 @@
 # # 17 · Beat NCCL
 #
 # You asked the scheduler for five GPUs, and it gave you the five that happened to be free in somebody else's machine.
-# Your AllReduce is slow. NCCL has done what it does everywhere, and laid rings over the wires. But NCCL has to serve every
-# machine and every job, and you have only this one to think about. Could you do better? And how would you
-# know that your algorithm was right, and your victory fair?
+# Your AllReduce is slow. NCCL has to serve every machine and every job, and you have only this one to think about.
+# Could you do better? And how would you know that your algorithm was right, and your victory fair?
 #
 # By the end you can
 #
@@ -13,7 +12,7 @@
 # - fit trees to irregular wires as Blink does, and search for a shortest schedule as SCCL does;
 # - write an AllReduce that beats NCCL's, in the simulator, on two DGX A100s.
 #
-# The core takes about 60 minutes, and the optional rest as long again. Builds on chapters [09](09_ring_algorithms.ipynb), [10](10_pipelined.ipynb) and [12](12_tuner.ipynb). Follows section VII of Hu et al., *Demystifying NCCL* (arXiv 2507.04786).
+# The core takes about 60 minutes, the optional rest as long again. Builds on chapters [09](09_ring_algorithms.ipynb), [10](10_pipelined.ipynb) and [12](12_tuner.ipynb). Follows section VII of Hu et al., *Demystifying NCCL* (arXiv 2507.04786).
 
 # %%
 from itertools import product
@@ -27,10 +26,12 @@ from ncclmini.analysis.race import race
 from ncclmini.analysis.verifier import verify
 from ncclmini.course import check, hint
 from ncclmini.course.props.medals import medal_table
+from ncclmini.engine.fitted import costs_of
 from ncclmini.units import KiB, MiB, format_size, format_time
 from ncclmini.viz.explorer import Slider, explore
+from ncclmini.viz.illustrations.halving_swaps import draw_halving_swaps
 from ncclmini.viz.illustrations.nvlink_graphs import all_gather_frames, draw_nvlinks, draw_trees
-from ncclmini.viz.race import draw_times
+from ncclmini.viz.race import draw_leads
 from ncclmini.viz.source import show_source
 from ncclmini.viz.stepper import Stepper
 from ncclmini.viz.table import Table
@@ -38,11 +39,11 @@ from ncclmini.viz.table import Table
 # %% [markdown]
 # ## What nobody can beat
 #
-# First find out whether there is anything to be won. A **lower bound** is a time that no algorithm can
-# beat. There are two, and each comes from counting. Take the textbook
+# A **lower bound** is a time that no algorithm can
+# beat. There are two. Take the textbook
 # network: k ranks, each with one port in and one out, where a message of N bytes takes α + N/B.
 #
-# Begin by counting rounds, a **round** being the time α in which every rank can send one small message. Rank 0's input affects
+# A **round** is the time α in which every rank can send one small message. Rank 0's input affects
 # everybody's result, so news of it must reach them all. At the start one rank knows it. In a round, each rank that knows
 # can tell one more, so their number at most doubles. That is the **latency bound**:
 #
@@ -54,13 +55,13 @@ from ncclmini.viz.table import Table
 #
 # $$T \ge \frac{2(k-1)}{k} \, \frac{N}{B}$$
 #
-# You have met that factor: it is the one in busbw, the bus bandwidth that benchmarks report. An algorithm must obey the larger
+# That is the factor in busbw, the bus bandwidth that benchmarks report. An algorithm must obey the larger
 # of the two bounds, but not their sum, because both could be paid at the same time.
 #
 # ### Exercise 1: How much is there to win?
 #
 # Twelve ranks add up 6 MB, with α = 2 µs and B = 50 GB/s. Give both bounds. Then give the greatest **speed-up** (the ring's
-# time divided by yours) that they leave open. The ring takes 2(k-1)(α + N/kB). Three numbers, each within 1 %. If you are stuck, try `hint("room_to_win")`.
+# time divided by yours) that they leave open. The ring takes 2(k-1)(α + N/kB). Each must be within 1 %. If stuck, try `hint("room_to_win")`.
 
 # %%
 room = {}
@@ -70,20 +71,20 @@ room["greatest_speedup"] = 22 * (2 + 6e6 / 12 / 50e3) / 220  ### SOLUTION
 check("room_to_win", room)
 
 # %% [markdown]
-# Every bound rests on assumptions, and they are where to look for a way round it. We assumed that only ranks can add. A
+# To get round a bound, look at its assumptions. We assumed that only ranks can add. A
 # switch that adds ([chapter 11](11_help_from_the_switch.ipynb)) lets each rank send N bytes and receive N, which is nearly
 # twice as good. We also assumed that all ports are alike. Where the network is the narrow part, count nodes in place of
 # ranks: between two nodes, only N bytes need cross each way.
 #
 # ## Doubling the news
 #
-# The ring meets the bandwidth bound, but it takes 2(k-1) rounds. So let us go after the other bound, and make everybody's
-# knowledge double in every round. Each rank sends its running total to the rank 1 place ahead, and adds what arrives from
+# The ring meets the bandwidth bound, but it takes 2(k-1) rounds. To meet the other, everybody's
+# knowledge must double in every round. Each rank sends its running total to the rank 1 place ahead, and adds what arrives from
 # behind. Then it does the same at a distance of 2, then of 4.
 #
-# As before, an algorithm is a function that every rank runs. `rank.peers(sources, destinations)` chooses whom the next
+# Every rank runs the function below. `rank.peers(sources, destinations)` chooses whom the next
 # primitives talk to. The running total lives in the output: `send_from_output` sends it, and `whole.from_output()` makes a
-# primitive add to it, where it would otherwise add to the input.
+# primitive add to it, and not to the input.
 
 
 # %%
@@ -102,9 +103,9 @@ run = nm.run("all_reduce", np.ones((8, 4)), nm.Cluster.ideal(8), algo=doubling)
 print(run.outputs[0], f"in {run.time_us:.0f} µs (simulated)")
 
 # %% [markdown]
-# Eight ones make eight, in three rounds of 1 µs. That is the latency bound exactly, where the ring would need fourteen rounds.
+# Eight ones make eight, in three rounds of 1 µs. That is the latency bound; the ring needs fourteen.
 #
-# A test tries one set of numbers. The **verifier** uses no numbers at all. It calls each rank's input its **share**,
+# A test tries one set of numbers. The **verifier** uses none. It calls each rank's input its **share**,
 # and follows the recorded steps with names in place of values, so that a sum is a list of the shares that went into it. At the
 # end, every output must list every share exactly once.
 #
@@ -116,11 +117,11 @@ verify("all_reduce", doubling, 6)
 
 # %% [markdown]
 # Three rounds collect eight shares, whether or not there are eight to collect. With six ranks, two are counted twice.
-# Nothing would crash.
+# (The report's **steps** count a rank's primitives from 0, so step 6 falls in the third round.)
 #
-# The verifier also considers timing. A connection is a FIFO, a queue with eight slots, and a sender waits when they are
-# full. So it looks for a **deadlock**, in which ranks wait for one another for ever. And a rank may have several **teams**,
-# groups of threads that run side by side, as in chapter 10's tree. Here two ranks swap their inputs, and each has a second team
+# A connection is a FIFO, a queue with eight slots, and a sender waits when they are
+# full. So the verifier also looks for a **deadlock**, in which ranks wait for one another for ever. And a rank may have several **teams**,
+# groups of threads that run side by side, as in chapter 10's tree, each counting its own steps. Here two ranks swap their inputs, and each has a second team
 # to do the sending.
 #
 # > **Predict.** Will this run give the right sum? Would you trust it on a GPU?
@@ -131,6 +132,7 @@ def with_a_courier(rank, loop):
     other = [1 - rank.number]
     rank.copy(loop.whole)
     rank.peers(sources=other).recv_reduce_copy(loop.whole)
+    # A new team starts at once. It does not wait for the lines above.
     rank.team("courier", destinations=other).send_from_output(loop.whole)
 
 
@@ -140,13 +142,19 @@ verify("all_reduce", with_a_courier, 2)
 # %% [markdown]
 # The run was lucky. Nothing makes the courier wait for the copy, so on a GPU it might send whatever was in the output
 # before the call. Such a **data race** can pass a thousand tests. The verifier accepts two teams at the same memory only if a chain of
-# messages forces one to come first, and so its proof holds for every timing. It does not hold for every k or size, though: only for those that it names.
+# messages forces one to come first, and so its proof holds for every timing. It covers only the k and size that it names, though.
 #
 # ### Exercise 2: Doubling for any k
 #
 # Mend `doubling`, so that the verifier accepts it for any k from 2 up. Let p be the largest power of two that is at most k.
-# If k = p, a rank may send log₂ p messages, and the longest chain of messages that wait for one another may be as long. Otherwise
-# a rank may send one more, and the chain may be two longer. About fifteen lines.
+# A **chain** is a series of messages that each wait for the one before: if 0 sends to 1, which passes the sum to 2, that is a chain of two.
+#
+# | | Messages that a rank sends | Longest chain |
+# |:--|:-:|:-:|
+# | k = p | at most log₂ p | at most log₂ p |
+# | k > p | at most log₂ p + 1 | at most log₂ p + 2 |
+#
+# You also have plain `send(whole)`, which sends the input, and `recv(whole)`, which stores a message in the output. About fifteen lines; `hint("doubling_all_reduce")` will start you off.
 
 
 # %%
@@ -176,14 +184,17 @@ check("doubling_all_reduce", my_doubling)
 # %% [markdown]
 # ## A fair race
 #
-# Your algorithm is a form of **recursive doubling**, and it has a price: every round carries the whole buffer. Its relative,
+# Your algorithm is a form of **recursive doubling**, and every round carries the whole buffer. Its relative,
 # **halving and doubling**, avoids that. Partners swap only half of the buffer, and each adds up the half that it keeps. With the next partner
 # they swap half of that half, and so on, until each rank has the total of one k-th. Then the same swaps run backwards to spread the totals.
 # That makes 2 log₂ k rounds, and just as few bytes as in the ring.
-#
-# `race` verifies each algorithm at each size and then times it, without moving any data. But against what? A function of
-# yours gets its channel's whole part of the buffer in a single loop, with slots large enough to hold it. NCCL works through small
-# slots, loop after loop, and pays α in each. You could "win" by entering NCCL's own ring.
+
+# %%
+draw_halving_swaps()
+
+# %% [markdown]
+# `race` verifies each algorithm at each size and then times it, without moving any data. But against what? NCCL works through small
+# slots, loop after loop, and pays α in each. Your function gets slots large enough to need only one loop, so even a copy of NCCL's ring would win.
 #
 # So a race has two opponents. **NCCL's choice** is what its tuner picks. **NCCL at its best** is the fastest of all the algorithms and
 # protocols that it allows, and of its ring with slots as large as yours. Only beating the second counts.
@@ -198,21 +209,21 @@ classics = {
 race("all_reduce", classics, nm.Cluster.ideal(16))
 
 # %% [markdown]
-# The pale lines in the upper chart are the bounds. Recursive doubling lies on
+# The pale lines are the bounds. Recursive doubling lies on
 # the latency bound and then loses badly, once bytes matter. Halving and doubling stays ahead of NCCL until both reach the
-# bandwidth bound, where there is nothing left to win.
+# bandwidth bound. NCCL's tuner has no model of the textbook network, so here its "choice" is simply our default, Ring.
 #
 # > **A common belief.** "The ring is optimal." It sends the fewest bytes, on a network whose ports are all alike. It is far from taking the fewest
-# > rounds, and NCCL knows that: its tuner charges a ring for 2(k-1) hops, and turns to a tree when they cost too much (`graph/tuning.cc`).
+# > rounds, and on real machines NCCL's tuner charges a ring for 2(k-1) hops, and turns to a tree when they cost too much (`graph/tuning.cc`).
 #
-# Then why has NCCL no halving and doubling? We can only reason about that. Its partners are far apart, where a ring needs only neighbours, and
-# real networks are not equally wide between all pairs. It is also fussy about k. Move the slider, and watch the largest sizes when k is not a power of two.
+# Why has NCCL no halving and doubling? Perhaps because its partners are far apart, where a ring needs only neighbours, and
+# real networks are not equally wide between all pairs. It is also fussy about k: compare 12 and 16 at the largest sizes.
 
 
 # %%
 def race_on(ranks):
     sizes = [KiB * 8**n for n in range(7)]
-    return draw_times(race("all_reduce", classics, nm.Cluster.ideal(ranks), sizes=sizes))
+    return draw_leads(race("all_reduce", classics, nm.Cluster.ideal(ranks), sizes=sizes))
 
 
 explore(race_on, ranks=Slider([2, 4, 6, 8, 12, 16, 24, 32], start=12, label="Ranks k"))
@@ -226,20 +237,19 @@ show_source(halving_doubling.halving_doubling_all_reduce)
 # %% [markdown]
 # ## Blink: use the wires that you have
 #
-# Now for real wires. A DGX-1 has no switch between its GPUs. Each has six NVLinks that run straight to other GPUs, two to some and none to
-# others. A job that gets part of the machine gets whichever links happen to join its GPUs.
+# A DGX-1 has no switch between its GPUs. Each has six NVLinks that run straight to other GPUs, two to some and none to
+# others. A job gets whichever links join its GPUs.
 
 # %%
 draw_nvlinks(nvlinks_of(dgx1_subset([0, 1, 2, 3])), "Four GPUs of a DGX-1")
 
 # %% [markdown]
-# A ring has to enter and leave every GPU, so on irregular wires some links fit into no ring. **Blink** (Wang and others, 2020) uses
+# On irregular wires, rings leave some links idle and make detours over others. **Blink** (Wang and others, 2020) uses
 # **spanning trees** instead: sets of links that reach every GPU from a root, each GPU by exactly one way. Give each tree an equal part of the buffer,
 # and let pieces flow down all the trees at once. If no two trees share a link in the same direction, t trees broadcast t times as fast as one.
-# Fitting in as many as possible is called **packing**.
 #
-# How many can fit? Split the GPUs into two groups, with the root in the first. Every tree must cross to the second group, so there cannot be more trees
-# than links across. A theorem of Edmonds says that nothing else stands in the way: there are as many trees as the narrowest such split has links.
+# How many can we **pack** in? Split the GPUs into two groups, with the root in the first. Every tree must cross to the second group, so without sharing there cannot be more trees
+# than links across. Edmonds proved that nothing else stands in the way: the narrowest split decides.
 #
 # ### Exercise 3: Pack the trees
 #
@@ -251,8 +261,8 @@ trees = [{1: 0, 2: 1, 3: 1}, {2: 0, 1: 2, 3: 2}, {3: 0, 1: 3, 2: 3}, {3: 0, 2: 3
 check("packed_trees", trees)
 
 # %% [markdown]
-# For an AllReduce, sums climb each tree while totals come down it, over the other direction of the same links. And here at last are the five GPUs that
-# the scheduler gave you, with the first three of the trees that our version of Blink grows on them. It makes one for each channel, always over the least crowded links.
+# For an AllReduce, sums climb each tree while totals come down it, over the other direction of the same links. Trees may also share a link and split its speed: many thin trees
+# spread the load more evenly than a few thick ones. Our Blink grows twelve, one for each channel, over the least crowded links. Here are the first three, on your five GPUs.
 
 # %%
 five = dgx1_subset([0, 1, 2, 3, 4])
@@ -260,8 +270,13 @@ packed = blink.pack_trees(nvlinks_of(five), root=0, count=3, both_ways=True)
 draw_trees(nvlinks_of(five), packed, "Five GPUs of a DGX-1: NVLinks in grey, trees in black")
 
 # %% [markdown]
-# > **Predict.** GPU 4 hangs on by just two NVLinks. How many bytes must it send in a ring, and how many as the end of a branch? So which is faster
+# Both of GPU 4's NVLinks lead to GPU 0, so a ring needs a detour. In 0 → 1 → 2 → 3 → 4 → 0, the hop from 3 to 4 passes through GPU 0's memory.
+# Ring or tree, all of GPU 4's traffic crosses those two links.
+#
+# > **Predict.** How many bytes must GPU 4 send in a ring, and how many as the end of a branch? So which is faster
 # > for a large buffer, and by what factor?
+#
+# `proto` and `channels` bind only Blink. NCCL's choice ignores them, and NCCL at its best may borrow them.
 
 # %%
 sizes = [64 * KiB, 512 * KiB, 4 * MiB, 32 * MiB, 128 * MiB]
@@ -284,11 +299,14 @@ Table(
 
 # %% [markdown]
 # The ring makes every GPU send 2(k-1)/k = 1.6 buffers, even the one with the worst connection. In a tree, GPU 4 sends one buffer, and the
-# well-connected GPUs do the rest. The bytes add up to the same total, but they are shared out to suit the wires, and Blink is about 1.6 times as fast as NCCL's choice.
+# well-connected GPUs do the rest. With the bytes shared out to suit the wires, Blink is about 1.6 times as fast as NCCL's choice.
 # **The ring is not always optimal, even for large buffers.**
 #
-# Now look at the table's middle row. Forced to use its own Tree, NCCL comes within about a tenth of Blink. Most of our victory was over the tuner, and
-# was to be had by setting `NCCL_ALGO`. Before you believe that anything beats NCCL, ask what NCCL was allowed to do.
+# Blink loses at the three smaller sizes, where latency counts and NCCL can use LL or LL128. (On real wires, the latency bound is a kernel's start plus one hop.
+# The bandwidth bound is the longer of two times: N bytes through the worst-connected GPU's wires, and 2(k-1)N through everybody's.)
+#
+# Forced to use its own Tree (the table's middle row), NCCL comes within about a tenth of Blink. Setting `NCCL_ALGO`
+# would have brought most of our victory. Before you believe that anything beats NCCL, ask what NCCL was allowed to do.
 
 # %%
 show_source(blink.pack_trees, blink.blink_all_reduce)
@@ -298,8 +316,8 @@ show_source(blink.pack_trees, blink.blink_all_reduce)
 #
 # ## SCCL: let the computer look (optional)
 #
-# **SCCL** (Cai and others, 2021) writes down the rules, and has a program search for a schedule that obeys them. Our rules
-# are a small version of its own, for AllGather. Every GPU starts with one block. In one of SCCL's **steps**, which is like our round, each link may carry one block, which its sender must have held before the step.
+# **SCCL** (Cai and others, 2021) writes down the rules, and has a program search for a schedule that obeys them. Ours
+# are for AllGather. Every GPU starts with one block. In SCCL a **step** means a round, in which each link may carry one block, which its sender must have held before the step.
 # Unlike the textbook's single port, a GPU can use all its links at once.
 #
 # ### Exercise 4: The fewest steps
@@ -330,45 +348,38 @@ def fewest_steps(k, links):
 check("fewest_steps", fewest_steps)
 
 # %% [markdown]
-# The number of states explodes as k grows. SCCL hands the problem to a logic solver. Our `sccl.search` just drops any state that a lower bound shows to be hopeless, which is enough for eight GPUs.
-#
-# > **Predict.** The ring needs seven steps on a whole DGX-1. Each GPU has six NVLinks, which lead to four of the other GPUs. How few steps will the search find?
+# States multiply as k grows, so SCCL hands the problem to a logic solver. Our `sccl.search` just drops any state that a lower bound shows to be hopeless, which is enough for a whole DGX-1.
 
 # %%
 dgx1 = nm.Cluster.preset("dgx-1")
 shortest = sccl.search(nvlinks_of(dgx1))
 Stepper(all_gather_frames(nvlinks_of(dgx1), shortest), still=1)
 
+# %% [markdown]
+# Two steps, where the ring needs seven. One cannot be enough, since not all GPUs are neighbours.
+#
+# > **Predict.** At 1 KiB, is this schedule nearer 1, 2 or 3.5 times as fast as NCCL? And at 4 MiB?
+
 # %%
-searched = {"The search's schedule": sccl.sccl_all_gather(shortest)}
-print(race("all_gather", searched, dgx1, sizes=[KiB, 8 * KiB, 512 * KiB, 4 * MiB], proto="LL", channels=1))
+searched = {"Searched": sccl.sccl_all_gather(shortest)}
+gather = race("all_gather", searched, dgx1, sizes=[KiB, 8 * KiB, 512 * KiB, 4 * MiB], proto="LL", channels=1)
+results = zip(gather.sizes, gather.entrants["Searched"], gather.nccl_best, strict=True)
+Table(
+    ["Size", "Two steps", "NCCL at its best"],
+    [[format_size(size), format_time(own.time_us), format_time(best.time_us)] for size, own, best in results],
+    f"Simulated times, each with {costs_of(dgx1).kernel_us:.1f} µs for starting the kernel",
+)
 
 # %% [markdown]
-# Two steps, and one cannot be enough, since not all GPUs are neighbours. Yet the time falls by much less than seven to two, because starting
-# the kernel costs more than all the hops. And on large blocks this schedule, on its one channel, loses. We asked only for few steps, and that is what we got.
-#
-# ## How MPI and Gloo differ (optional)
-#
-# The classics that you raced come from two other libraries. **MPI** is a standard from supercomputing, with many implementations. **Gloo** is the library that PyTorch uses for tensors on the CPU.
-#
-# | | NCCL | MPI | Gloo |
-# |:--|:--|:--|:--|
-# | Who runs the algorithm | A kernel on the GPU | Usually the CPU | The CPU |
-# | A GPU's buffer | Is used where it lies | Needs a "CUDA-aware" build | Usually goes through host memory |
-# | A plain call returns | Once it is queued on a stream | When this rank's part is done | When this rank's part is done |
-# | A send finds its receive | By order alone | By a numbered tag, then order | By a numbered tag, then order |
-# | Typical AllReduce | Ring, Tree, or in a switch | Recursive doubling if small, halving and doubling if large | Ring, or halving and doubling |
-#
-# The paper cites a comparison by Lee and Lee: NCCL leads inside a node, above all for a large AllReduce, and suffers in virtual machines and containers.
-# Our races compared algorithms, all on NCCL's machinery, so they say nothing about the speed of those libraries.
+# Starting the kernel costs more than all the ring's hops, so saving five of them gains little. On large blocks this schedule, with LL and one channel, loses badly.
+# We asked only for few steps, and that is what we got.
 #
 # ## Capstone: three medals (optional)
 #
-# Your opponent is now on its home ground. A DGX A100 has eight GPUs, which all reach one another through an NVSwitch. Ranks 0 to 7 are in the first node and 8 to 15 in the second.
+# A DGX A100 has eight GPUs, which all reach one another through an NVSwitch. Ranks 0 to 7 are in the first node and 8 to 15 in the second.
 # GPUs with the same place in their nodes, such as 3 and 11, form a **rail**, and have a good path to each other over the network.
 #
-# One more classic belongs here. A **hierarchical** AllReduce does a ReduceScatter in each node, an AllReduce along each rail, and an AllGather in each node. Here is how
-# it fares, beside halving and doubling.
+# A **hierarchical** AllReduce does a ReduceScatter in each node, an AllReduce along each rail, and an AllGather in each node.
 
 # %%
 rivals = {
@@ -378,17 +389,18 @@ rivals = {
 medal_table(rivals)
 
 # %% [markdown]
-# Neither earns a medal. You will need an idea of your own.
+# Neither earns a medal as it stands. Count their hops: which could you do without?
 #
 # ### Exercise 5: Beat NCCL
 #
 # Write one AllReduce that reaches the targets in the table's last column. Medals are won in order, and bronze is a pass. The verifier must accept each schedule, and a rank may have
-# only one team. About eight lines for bronze, twelve for silver and thirty for gold; there is a hint for each.
+# only one team. About eight lines for bronze, twelve for silver and thirty for gold; `hint("beat_nccl")` gives a nudge first, and then designs.
 #
-# - You may do different things for different `rank.size` and `loop.call.size`, the buffer's bytes. NCCL does.
+# - You may do different things for different `rank.size` and `loop.call.size`, the buffer's bytes.
 # - `loop.pieces(n)` cuts the loop into n chunks.
 # - A primitive with several sources adds up all their messages, and one with several destinations sends to them all.
-# - Every step costs time, even a small one, so a primitive that does several things is better than several primitives.
+# - Every primitive costs time, and so does every byte, even at 64 KiB.
+# - You get the protocol and the channels that NCCL's Ring would get.
 
 
 # %%
@@ -428,20 +440,35 @@ def my_all_reduce(rank, loop):
 check("beat_nccl", my_all_reduce)
 
 # %% [markdown]
-# Whatever you won, you won it in a simulator. Its costs were fitted to measurements of NCCL's algorithms, not of yours, and your large slots would take up real memory.
-# A medal is a good reason to try an idea on hardware, and no more than that.
+# The simulator's costs were fitted to measurements of NCCL's algorithms, not of yours, and your large slots would take up real memory.
+# A medal is only a reason to try an idea on hardware.
 
 # %%
 show_source(hierarchical.hierarchical_all_reduce)
 
 # %% [markdown]
+# ## How MPI and Gloo differ (optional)
+#
+# The doubling algorithms come from two other libraries. **MPI** is a standard from supercomputing, with many implementations. **Gloo** is the library that PyTorch uses for tensors on the CPU.
+#
+# | | NCCL | MPI | Gloo |
+# |:--|:--|:--|:--|
+# | Who runs the algorithm | A kernel on the GPU | Usually the CPU | The CPU |
+# | A GPU's buffer | Is used where it lies | Needs a "CUDA-aware" build, which accepts GPU addresses | Usually goes through host memory |
+# | A plain call returns | Once it is queued on a stream | When this rank's part is done | When this rank's part is done |
+# | A send finds its receive | By order alone | By a tag (a number that both calls give), then order | By a tag, then order |
+# | Typical AllReduce | Ring, Tree, or in a switch | Recursive doubling if small, halving and doubling if large | Ring, or halving and doubling |
+#
+# The paper cites a comparison by Lee and Lee: NCCL leads inside a node, above all for a large AllReduce, and suffers in virtual machines and containers.
+# Our races all ran on NCCL's machinery, so they say nothing about those libraries' speed.
+#
 # ## Where this is going
 #
-# The paper closes with what it wants from the collective libraries of the future.
+# The paper closes with three wishes for future libraries.
 #
 # - **More automatic choice of algorithm.** On five GPUs, the tuner cost us more than the algorithm did. Blink and SCCL go further, and make the algorithm to fit the machine.
 # - **Fault tolerance.** Every schedule here needs every rank. Lose one, and the others wait for ever ([chapter 15](15_hangs.ipynb)).
-# - **Computing in the network, and smart NICs**, network cards with processors of their own. Once an algorithm has reached the bound, the only way forward is to change the hardware that the bound assumed.
+# - **Computing in the network, and smart NICs**, network cards with processors of their own. Once an algorithm has reached the bound, only new hardware can help.
 #
 # ## Recap
 #
@@ -453,7 +480,7 @@ show_source(hierarchical.hierarchical_all_reduce)
 # | Halving and doubling | 2 log₂ k | 2(k-1)N/k | Powers of two, on an even network |
 # | Packed trees | Twice the depth | As suits its wires | Large buffers, irregular wires |
 #
-# - Work out the bounds first. They say at which sizes there is anything to win.
+# - Work out the bounds first. They say where you can win.
 # - A passing run proves little. The verifier covers all data and all timings, for one k and one size at a time.
 # - Race against NCCL at its best, and not only against its default.
 #
@@ -461,7 +488,7 @@ show_source(hierarchical.hierarchical_all_reduce)
 #
 # <details><summary>Why does the benchmark multiply by 2(k-1)/k, whichever algorithm NCCL used?</summary>
 #
-# The factor belongs to the bandwidth bound, and not to any one algorithm. So busbw is the least speed that equal ports would need in order to match the measured time.
+# The factor belongs to the bandwidth bound, not to any algorithm. So busbw is the least speed that equal ports would need to match the measured time.
 # ([Asked on GitHub](https://github.com/NVIDIA/nccl-tests/issues/274).)
 #
 # </details>
@@ -483,6 +510,6 @@ show_source(hierarchical.hierarchical_all_reduce)
 # ## Read on
 #
 # - Sections VII and VIII of [the paper](https://arxiv.org/abs/2507.04786), for related work and the outlook.
-# - [Blink](https://arxiv.org/abs/1910.04940) and [SCCL](https://arxiv.org/abs/2008.08708), in their authors' words.
+# - [Blink](https://arxiv.org/abs/1910.04940) and [SCCL](https://arxiv.org/abs/2008.08708).
 # - [msccl-tools](https://github.com/microsoft/msccl-tools), which checks algorithms written as Python functions and compiles them for real GPUs.
 # - [Your own algorithm](../docs/your-own-algorithm.md), for everything that `verify` and `race` can do.

@@ -13,7 +13,7 @@ from ncclmini.api import run
 from ncclmini.course.exercise import Exercise, NotYet, trying
 from ncclmini.course.exercises.ch09_ring_algorithms import hops
 from ncclmini.course.judges import parts, same_as, value
-from ncclmini.course.props.medals import MEDALS, Medal
+from ncclmini.course.props.medals import MEDALS, Medal, effort
 from ncclmini.course.schedules import PACKAGE_ALGORITHMS
 from ncclmini.errors import InvalidUsage
 from ncclmini.hardware.cluster import Cluster
@@ -147,11 +147,16 @@ def _attempt(medal: Medal, algorithm: Algorithm) -> tuple[bool, str]:
         return False, f"disqualified. {error}"
     if result.disqualified:
         return False, f"disqualified. {result.disqualified['yours']}"
-    own, theirs = result.entrants["yours"][0].time_us, result.nccl_best[0].time_us
+    (timing,) = result.entrants["yours"]
+    own, theirs, plan = timing.time_us, result.nccl_best[0].time_us, timing.plan
+    buffers, chain = effort(algorithm, timing)
+    least = 2 * (plan.call.ranks - 1) / plan.call.ranks
     is_won = theirs / own >= medal.speedup
     return is_won, (
         f"{format_time(own)} against NCCL's {format_time(theirs)}, a speed-up of {theirs / own:.2f}, "
-        f"{'won' if is_won else 'too slow'} (target {medal.speedup:g})."
+        f"{'won' if is_won else 'too slow'} (target {medal.speedup:g}).\n"
+        f"    Busiest rank sends {buffers:.3g} buffers (the ring: {least:.3g}). Longest chain: {chain}. "
+        f"{plan.protocol} on {plan.channels} channels."
     )
 
 
@@ -247,8 +252,10 @@ EXERCISES = [
         "Beat NCCL",
         _judge_capstone,
         hints=[
-            "Bronze: through an NVSwitch every GPU is your neighbour. Give each rank one piece to add up. Everybody "
-            "sends it their share of that piece, and it sends the total to all: two hops, whatever k is.",
+            "Through an NVSwitch every GPU is your neighbour. The ring takes seven hops to bring a piece's shares "
+            "together. How few could you take, without sending more bytes than it does?",
+            "Bronze: give each rank one piece to add up. Everybody "
+            "sends it their share of that piece, and it sends the total to all: two hops, whatever k is. "
             "Silver: do the same inside each node, with 8 pieces. In the middle, swap your node's sum of your piece "
             "with the GPU that has your place in the other node, so that only an eighth crosses each NIC.",
             "Gold: at 8 MiB, bytes matter. Pass pieces round a ring inside the node, where one primitive both "

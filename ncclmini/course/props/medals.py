@@ -1,10 +1,16 @@
 """The three races of chapter 17's capstone."""
 
+from collections import Counter
 from typing import NamedTuple
 
+from ncclmini.analysis.prediction import Timing
 from ncclmini.analysis.race import Race, race
+from ncclmini.analysis.recording import recorded
+from ncclmini.analysis.verifier.order import ordered
 from ncclmini.hardware.cluster import Cluster
+from ncclmini.planning.planner import Planner
 from ncclmini.primitives import Algorithm
+from ncclmini.settings import Settings
 from ncclmini.units import KiB, MiB, format_size, format_time
 from ncclmini.viz.table import Table
 
@@ -30,6 +36,20 @@ MEDALS = (
     Medal("silver", 2, 512 * KiB, 1.2),
     Medal("gold", 2, 8 * MiB, 1.1),
 )
+
+
+def effort(algorithm: Algorithm, timing: Timing) -> tuple[float, int]:
+    """How many buffers the busiest rank sent in a race, and the longest chain of messages."""
+    plan = timing.plan
+    teams = recorded(Planner(timing.cluster, Settings.read(None)), plan, algorithm)
+    sent: Counter[int] = Counter()
+    chains: list[int] = []  # for each step, the longest chain that leads to it
+    latest = [0] * len(teams)
+    for event in ordered(plan, teams):
+        sent[event.record.rank] += event.record.step.length * len(event.record.step.destinations)
+        latest[event.team] = max([latest[event.team], *(chains[sender] + 1 for sender in event.messages)])
+        chains.append(latest[event.team])
+    return max(sent.values()) / plan.call.elements, max(chains)
 
 
 def medal_table(rivals: dict[str, Algorithm]) -> Table:

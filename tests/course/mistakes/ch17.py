@@ -69,6 +69,7 @@ MISTAKES = {
     ],
     "beat_nccl": [
         (everything_to_everybody, "too slow"),
+        (everything_to_everybody, "sends 7 buffers (the ring: 1.75). Longest chain: 1."),
         (lambda rank, loop: rank.copy(loop.whole), "disqualified. Wrong (missing)"),
         (with_a_second_team, "the rules allow one"),
     ],
