@@ -1,4 +1,4 @@
-# conda env create -f environment.yml && conda activate ncclmini && jupyter lab notebooks/00_start_here.ipynb
+# conda env create -f environment.yml && conda activate ncclmini && ncclmini lab
 name: ncclmini
 channels:
   - conda-forge
@@ -16,4 +16,5 @@ dependencies:
   - pytest-xdist
   - pip
   - pip:
+      - jupyterlab-deck>=0.2
       - -e .

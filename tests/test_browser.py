@@ -24,3 +24,17 @@ def test_a_chapter_runs_and_every_control_changes_its_picture(browser, chapter):
             if not lab_driver.choosing_changes_picture(choice)
         ]
         assert idle == []
+
+
+def test_a_chapter_is_a_live_deck_whose_sliders_work(browser):
+    with lab_driver.open_in_lab(ROOT / "notebooks" / "09_ring_algorithms.ipynb", browser) as page:
+        assert lab_driver.run_all_cells(page) == []
+        page.locator(".jp-Cell").first.click()
+        page.evaluate("jupyterapp.commands.execute('deck:start').then(() => null)")
+        for _ in range(10):
+            page.wait_for_timeout(500)
+            assert page.locator(".jp-Cell:visible").count() == 1
+            if sliders := lab_driver.sliders(page):
+                break
+            page.evaluate("jupyterapp.commands.execute('deck:forward').then(() => null)")
+        assert lab_driver.moving_changes_picture(sliders[0])

@@ -75,9 +75,10 @@ def explain(results: Sequence[Any], cluster: Cluster | str | None = None) -> Rep
         Cluster.preset(cluster)  # a slip in the name is an error even if there is nothing to compare
     sections: list[Section] = []
     found: list[Finding] = []
+    has_log = any(isinstance(result, DebugLog) for result in results)
     for result in results:
         if isinstance(result, Benchmark):
-            _explain_tables(result.tables, cluster, sections, found)
+            _explain_tables(result.tables, cluster, sections, found, has_log)
         elif isinstance(result, DebugLog):
             sections.append(Section(result, repr(result)[1:-1], tuple(result.notes)))
             found += log.findings(result)
@@ -92,14 +93,21 @@ def citation(line: Line) -> str:
 
 
 def _explain_tables(
-    tables: Sequence[Benchmark], cluster: Cluster | str | None, sections: list[Section], found: list[Finding]
+    tables: Sequence[Benchmark],
+    cluster: Cluster | str | None,
+    sections: list[Section],
+    found: list[Finding],
+    has_log: bool,
 ) -> None:
     failed_first = sorted(enumerate(tables, 1), key=lambda pair: not (pair[1].wrong or pair[1].errors))
     for number, table in sorted(failed_first[:MOST_TABLES], key=lambda pair: pair[0]):
         comparison = compare(table, cluster)
         which = f" (table {number})" if len(tables) > 1 else ""
         sections.append(Section(table, f"{table.kind}{which}: {table.summary}", table.notes, comparison))
-        found += [replace(one, title=one.title + which) for one in benchmark.findings(table, comparison)]
+        found += [
+            replace(one, title=one.title + which)
+            for one in benchmark.findings(table, comparison, has_log=has_log)
+        ]
     if len(tables) > MOST_TABLES:
         text = (
             f"Only {MOST_TABLES} of the {len(tables):,} tables are explained, starting with any that failed."

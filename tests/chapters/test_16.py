@@ -151,3 +151,11 @@ def test_pasted_markup_stays_text_in_the_box_and_in_its_still():
     for html in (box.view.value, box._repr_mimebundle_()["text/html"]):
         assert "&lt;u&gt;" in html
         assert "<u>" not in html
+
+
+def test_a_slow_table_that_comes_with_its_log_is_not_sent_back_for_one():
+    case = CaseFile("F")
+    (alone,), (with_log,) = (nm.read(text).explain().alarms for text in (case.table, case.pasted))
+    assert "NCCL_DEBUG=INFO" in alone.advice
+    assert "NCCL_DEBUG=INFO" not in with_log.advice
+    assert "ib_write_bw" in with_log.advice

@@ -413,7 +413,7 @@ explore(draw_pipeline, count=Slider([1, 2, 4, 8, 16, 32], 4, label="Micro-batche
 # ### Among experts
 #
 # A **mixture of experts** has many MLPs in each layer, and sends each token to only a few. In **expert parallelism**, the experts are dealt out among a group of
-# GPUs. An AlltoAll, in which each rank has a different message for every other, takes the tokens to their experts, and a second brings them home.
+# GPUs. An all-to-all, in which each rank has a different message for every other, takes the tokens to their experts, and a second brings them home.
 #
 # > **Predict.** There are 64 experts and 64 GPUs. A larger group means that more tokens leave their node. Is the step fastest with a degree of 1, 8, 16 or 64?
 
@@ -474,7 +474,7 @@ check("choose_layout", layout)
 # | FSDP | Weights and gradients | Two AllGathers and a ReduceScatter | Yes, if a layer takes longer to use than to fetch |
 # | Tensor | Activations | Four AllReduces a layer | Not in its plain form |
 # | Pipeline | Activations | Send and Recv | Partly, but there is the bubble |
-# | Expert | Tokens | Four AlltoAlls a layer | Not in its plain form |
+# | Expert | Tokens | Four all-to-alls a layer | Not in its plain form |
 #
 # - Only exposed communication costs time. Look at the timeline before you mend the network.
 # - Small buckets pay a call's fixed cost too often, and large ones start too late.

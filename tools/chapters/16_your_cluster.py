@@ -42,7 +42,7 @@ from ncclmini.viz.report import draw_report
 # ### Exercise 1: The ceiling
 #
 # Return the ceiling in GB/s for a job on `nodes` nodes. Each GPU can send `nvlink` GB/s to the others in its node, and each node has `nics`
-# NICs of `nic_gbps` Gb/s, all in use. Ignore PCIe. About three lines. If you are stuck, try `hint("busbw_ceiling")`.
+# NICs of `nic_gbps` Gb/s, all in use. This is for machines with NVLink, so ignore PCIe. About three lines. If you are stuck, try `hint("busbw_ceiling")`.
 
 
 # %%
@@ -74,9 +74,9 @@ healthy_ends(
 )
 
 # %% [markdown]
-# The ceilings are 240, 200, 100, 370 and 370 GB/s, and the first four machines reach 85 to 95% of theirs. The last goes through the roof, because it need not
-# run a ring: its switches can add ([chapter 11](11_help_from_the_switch.ipynb)), and on just two nodes a tree sends less over the network. So take the ceiling as a yardstick. Above three
-# quarters of it, look for your problem elsewhere. Below half, something is wrong. Keep the small end in mind too: 1 KiB takes some tens of microseconds.
+# One DGX A100 has a ceiling of 240 GB/s and two have 200, the GH200s 100, and the DGX H100s 370. The first four rows reach 85 to 95% of that. The last goes through the roof, because it need not
+# run a ring: its switches can add ([chapter 11](11_help_from_the_switch.ipynb)), and on just two nodes a tree sends less over the network. So take the ceiling as a yardstick for 1 GiB or more. Above three
+# quarters of it, look for your problem elsewhere. Below half, something is wrong. In between, compare with a prediction. Keep the small end in mind too: 1 KiB takes some tens of microseconds.
 #
 # ## One word
 #
@@ -129,11 +129,11 @@ for name, job in {"Monday": monday, "no GDR": FAULTS["no GDR"], "Tuesday": tuesd
     print(f"{name:8} {via:16} busbw {timing.busbw:3.0f} GB/s at 1 GiB, time × {slowdown:.1f} (simulated)")
 
 # %% [markdown]
-# Without GDR, the data detours through host memory, and two GPUs and two NICs share one PCIe link to get there. That doubles the
-# time. Without `IB` it is **ten times** Monday's. The exact factor rests on the speed that we assume for a CPU's copying, and yours will differ.
+# Without GDR, the data detours through host memory, and two GPUs and two NICs share one PCIe link to get there. That leaves a ring
+# about a quarter of its speed, but on two nodes a tree sends half as much over the network, so the time only doubles. Without `IB` it is **ten times** Monday's. The exact factor rests on the speed that we assume for a CPU's copying, and yours will differ.
 #
 # > **A common belief.** "If NCCL could not use the fast network, it would warn me." It reports the fallback at the level `INFO`, which is off by default. Set
-# > `NCCL_NET=IB`, or your network plug-in's name, and it will refuse to start on anything else (`src/plugin/net.cc`).
+# > `NCCL_NET=IB`, or your network plugin's name, and it will refuse to start on anything else (`src/plugin/net.cc`).
 #
 # You will not always have Monday's log to compare with. But a log is mostly the same few lines over and over, so you can count them.
 #
@@ -184,7 +184,7 @@ nm.read(after).explain()
 # ## The shape of a fault
 #
 # Why ask for a table of many sizes, when one number showed that Tuesday was slow? Because a call's time is roughly a fixed cost plus bytes over bandwidth. The small end of the table
-# measures the first and the large end the second, and a fault may damage either. Here are six faults on Monday's machine. The last two allow only one
+# measures the first and the large end the second, and a fault may damage either. Here are six faults on Monday's machine: sockets, no GDR, slow NICs, a cap of two channels, and two that allow only one
 # protocol ([chapter 05](05_protocols.ipynb)): LL, which is quick but wasteful, or Simple, which is the opposite.
 #
 # > **Predict.** Which of the six leave 1 KiB untouched? Is there one that a benchmark of 1 GiB alone would miss?
@@ -224,8 +224,8 @@ explore(draw_fault, fault=Choice(FAULTS, label="Fault"))
 # | 4. `… coll channels`, the size of the pool | 24 on one node, 16 on several | `"few channels"` |
 # | 5. `… Bytes -> Algo … proto …`, the tuner's choice | LL for small calls, Simple for large | `"forced protocol"` |
 #
-# The order matters, because each decision feeds the next. NCCL finds the paths first, and then builds as many channels as those paths can fill. So **name the earliest thing that is wrong**: what comes
-# after it may be only a symptom. Two more verdicts are allowed. `"healthy"` means that the machine does what its hardware allows, and `"cannot tell"` that it does not, but the text shows no cause.
+# The order matters, because each decision feeds the next. NCCL finds the paths first, and then builds as many channels as those paths can fill. So **name the first of rows 2 to 5 that is wrong**, wherever its line stands in the log: later rows
+# may be only symptoms. A verdict may fit several cases, or none. Two more verdicts are allowed. `"healthy"` means that the machine does what its hardware allows, and `"cannot tell"` that it does not, but the text shows no cause.
 #
 # ### Exercise 3: Three slow jobs
 #
@@ -257,15 +257,15 @@ def second_opinion(case):
 display(*map(second_opinion, "ABC"))
 
 # %% [markdown]
-# Where `explain()` leaves open a question that you could settle, it is because it judges a log by that log alone, while you knew the machine.
+# `explain()` weighs the table and the log apart. Its alarm says that the table is slow. A log alone does not show whether there is NVLink, so it lists SHM or two channels only as open questions. Putting the two together is your part.
 #
 # <details><summary>After you have tried: what to tell them</summary>
 #
 # All three have too few channels, but only in A is that the cause. Its connections are all P2P, so somebody has capped the pool, perhaps to leave more of the GPU for
 # computing. Look for `NCCL_MAX_NCHANNELS` in the script, and in `/etc/nccl.conf`.
 #
-# B's NET lines stop short of `GDRDMA`. After a reinstallation, the usual reason is that the kernel module `nvidia-peermem` is not loaded. Losing GDR costs nearly a factor of four here,
-# and only two on Monday's pair of nodes, where a tree could spare the network.
+# B's NET lines stop short of `GDRDMA`. After a reinstallation, the usual reason is that the Linux module `nvidia-peermem` is not loaded. Losing GDR costs nearly the full factor of four here,
+# since on four nodes a tree no longer spares the network.
 #
 # C goes through host memory with its NVLinks idle. `NCCL_P2P_DISABLE=1` is a fine experiment, since it shows that the hang had to do with P2P, but it is no cure. Giving C more channels would
 # not widen its PCIe links.
@@ -303,7 +303,7 @@ display(*map(second_opinion, "DEF"))
 # E's log looks just like C's, and E is healthy. Its paths all cross a CPU, where NCCL prefers SHM, and its ring fills the link between the CPUs. A log means nothing until you know the
 # machine, so ask for `nvidia-smi topo -m` too, which prints the path between each two devices.
 #
-# F's table is almost B's, but NCCL made all the right decisions. The trouble lies beneath it, in cables, switches or other people's traffic. We slowed the NICs to a quarter, which you could not have known. The honest
+# F's two ends are almost B's, but NCCL made all the right decisions. The trouble lies beneath it, in cables, switches or other people's traffic. We slowed the NICs to a quarter, which you could not have known. The honest
 # answer names the next measurement: `ibstat` for each port's rate, and `ib_write_bw` to time a link without NCCL.
 #
 # </details>
@@ -316,7 +316,7 @@ display(*map(second_opinion, "DEF"))
 # ### Exercise 5: Find the bad node
 #
 # Exactly one of `nodes`, a list of three or more names, has a bad link to the network. Return its name. `is_slow(group)` runs the benchmark on a list of nodes, and says whether it was slow.
-# Think about what it says for a group of one. Budget: log₂ of the number of nodes, rounded up, so six runs for 64 nodes and two for 3 or 4. About ten lines.
+# Think about what it says for a group of one, and try three nodes on paper first. Budget: log₂ of the number of nodes, rounded up, so six runs for 64 nodes and two for 3 or 4. About ten lines.
 
 
 # %%
@@ -352,7 +352,7 @@ for message, count in alarming.items():
 print(f"\nLines: {len(real.splitlines())}. With WARN: {real.count('NCCL WARN')}.")
 
 # %% [markdown]
-# The job ran to its end. NCCL looks for several optional **plug-ins**, libraries that extend it, and says so when they are absent. Only `libnccl-net.so` deserves a second look: on a network that needs a plug-in, such as AWS's EFA or
+# The job ran to its end. NCCL looks for several optional **plugins**, libraries that extend it, and says so when they are absent. Only `libnccl-net.so` deserves a second look: on a network that needs a plugin, such as AWS's EFA or
 # HPE's Slingshot, its absence is how Tuesdays happen. Errors are marked `WARN`. Start from the first one, since the rest are often its echoes.
 #
 # The box below starts with that log. Replace it with your own: a log, nccl-tests' output, `nvidia-smi topo -m`, or the XML file that `NCCL_TOPO_DUMP_FILE` writes. Launchers' prefixes and
@@ -398,6 +398,6 @@ PasteBox(real)
 #
 # ## Read on
 #
+# - [Chapter 17](17_beat_nccl.ipynb) asks whether a healthy NCCL can be beaten.
 # - [Reading your own files](../docs/reading.md) lists what `nm.read` understands, and how to simulate the machine that a topology file describes.
-# - [Chapter 15](15_hangs.ipynb) is for jobs that stop altogether. [Chapter 17](17_beat_nccl.ipynb) asks whether a healthy NCCL can be beaten.
 # - The troubleshooting and environment variable pages of [NCCL's user guide](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/).

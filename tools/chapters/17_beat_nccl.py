@@ -49,9 +49,9 @@ from ncclmini.viz.table import Table
 #
 # $$T \ge \lceil \log_2 k \rceil \, \alpha$$
 #
-# Now count bytes, by following one element of an AllReduce. Before anybody can have its total, each of the other k-1 ranks
-# must have sent something. After that, k-1 ranks still lack the total, and each must receive something. So the element
-# is sent at least 2(k-1) times, and at best the k ports share that work equally. That is the **bandwidth bound**:
+# Now count bytes, by following one element of an AllReduce. Before anybody can have its total, each of the other k − 1 ranks
+# must have sent something. After that, k − 1 ranks still lack the total, and each must receive something. So the element
+# is sent at least 2(k − 1) times, and at best the k ports share that work equally. That is the **bandwidth bound**:
 #
 # $$T \ge \frac{2(k-1)}{k} \, \frac{N}{B}$$
 #
@@ -61,7 +61,7 @@ from ncclmini.viz.table import Table
 # ### Exercise 1: How much is there to win?
 #
 # Twelve ranks add up 6 MB, with α = 2 µs and B = 50 GB/s. Give both bounds. Then give the greatest **speed-up** (the ring's
-# time divided by yours) that they leave open. The ring takes 2(k-1)(α + N/kB). Each must be within 1 %. If stuck, try `hint("room_to_win")`.
+# time divided by yours) that they leave open. The ring takes 2(k − 1)(α + N/(kB)). Each must be within 1%. If stuck, try `hint("room_to_win")`.
 
 # %%
 room = {}
@@ -78,7 +78,7 @@ check("room_to_win", room)
 #
 # ## Doubling the news
 #
-# The ring meets the bandwidth bound, but it takes 2(k-1) rounds. To meet the other, everybody's
+# The ring meets the bandwidth bound, but it takes 2(k − 1) rounds. To meet the other, everybody's
 # knowledge must double in every round. Each rank sends its running total to the rank 1 place ahead, and adds what arrives from
 # behind. Then it does the same at a distance of 2, then of 4.
 #
@@ -214,7 +214,7 @@ race("all_reduce", classics, nm.Cluster.ideal(16))
 # bandwidth bound. NCCL's tuner has no model of the textbook network, so here its "choice" is simply our default, Ring.
 #
 # > **A common belief.** "The ring is optimal." It sends the fewest bytes, on a network whose ports are all alike. It is far from taking the fewest
-# > rounds, and on real machines NCCL's tuner charges a ring for 2(k-1) hops, and turns to a tree when they cost too much (`graph/tuning.cc`).
+# > rounds, and on real machines NCCL's tuner charges a ring for 2(k − 1) hops, and turns to a tree when they cost too much (`src/graph/tuning.cc`).
 #
 # Why has NCCL no halving and doubling? Perhaps because its partners are far apart, where a ring needs only neighbours, and
 # real networks are not equally wide between all pairs. It is also fussy about k: compare 12 and 16 at the largest sizes.
@@ -298,12 +298,12 @@ Table(
 )
 
 # %% [markdown]
-# The ring makes every GPU send 2(k-1)/k = 1.6 buffers, even the one with the worst connection. In a tree, GPU 4 sends one buffer, and the
+# The ring makes every GPU send 2(k − 1)/k = 1.6 buffers, even the one with the worst connection. In a tree, GPU 4 sends one buffer, and the
 # well-connected GPUs do the rest. With the bytes shared out to suit the wires, Blink is about 1.6 times as fast as NCCL's choice.
 # **The ring is not always optimal, even for large buffers.**
 #
 # Blink loses at the three smaller sizes, where latency counts and NCCL can use LL or LL128. (On real wires, the latency bound is a kernel's start plus one hop.
-# The bandwidth bound is the longer of two times: N bytes through the worst-connected GPU's wires, and 2(k-1)N through everybody's.)
+# The bandwidth bound is the longer of two times: N bytes through the worst-connected GPU's wires, and 2(k − 1)N through everybody's.)
 #
 # Forced to use its own Tree (the table's middle row), NCCL comes within about a tenth of Blink. Setting `NCCL_ALGO`
 # would have brought most of our victory. Before you believe that anything beats NCCL, ask what NCCL was allowed to do.
@@ -474,10 +474,10 @@ show_source(hierarchical.hierarchical_all_reduce)
 #
 # | AllReduce | Rounds | Bytes that a rank sends | Best for |
 # |:--|:-:|:-:|:--|
-# | The bounds | ⌈log₂ k⌉ | 2(k-1)N/k on average | |
-# | Ring | 2(k-1) | 2(k-1)N/k | Large buffers, equal wires, any k |
+# | The bounds | ⌈log₂ k⌉ | 2(k − 1)N/k on average | |
+# | Ring | 2(k − 1) | 2(k − 1)N/k | Large buffers, equal wires, any k |
 # | Recursive doubling | log₂ k | N log₂ k | Small buffers |
-# | Halving and doubling | 2 log₂ k | 2(k-1)N/k | Powers of two, on an even network |
+# | Halving and doubling | 2 log₂ k | 2(k − 1)N/k | Powers of two, on an even network |
 # | Packed trees | Twice the depth | As suits its wires | Large buffers, irregular wires |
 #
 # - Work out the bounds first. They say where you can win.
@@ -486,7 +486,7 @@ show_source(hierarchical.hierarchical_all_reduce)
 #
 # ## Questions you can now answer
 #
-# <details><summary>Why does the benchmark multiply by 2(k-1)/k, whichever algorithm NCCL used?</summary>
+# <details><summary>Why does the benchmark multiply by 2(k − 1)/k, whichever algorithm NCCL used?</summary>
 #
 # The factor belongs to the bandwidth bound, not to any algorithm. So busbw is the least speed that equal ports would need to match the measured time.
 # ([Asked on GitHub](https://github.com/NVIDIA/nccl-tests/issues/274).)

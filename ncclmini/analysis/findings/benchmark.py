@@ -1,6 +1,7 @@
 """Findings from a table of nccl-tests."""
 
 import re
+from dataclasses import replace
 
 from ncclmini.analysis.comparison import Comparison
 from ncclmini.analysis.findings.finding import Finding
@@ -22,13 +23,22 @@ _GET_A_LOG = (
     "Run it again with NCCL_DEBUG=INFO and explain that log: it shows sockets, GPUDirect, SHM and the channels. "
     "Unset NCCL_GRAPH_FILE and NCCL_TOPO_FILE if they came from another machine."
 )
+_READ_THE_LOG = (
+    "Take the findings and open questions about this run's log as the suspects. If there are none, look beneath "
+    "NCCL: ibstat gives each port's rate, and ib_write_bw times a link."
+)
 _NAME_THE_MACHINE = (
     "Name a preset or describe the machine: explain(cluster) in Python, or --cluster on the command line."
 )
 
 
-def findings(benchmark: Benchmark, comparison: Comparison | None = None) -> list[Finding]:
-    found = _failure(benchmark), _results(benchmark), _bandwidth(benchmark, comparison)
+def findings(
+    benchmark: Benchmark, comparison: Comparison | None = None, *, has_log: bool = False
+) -> list[Finding]:
+    bandwidth = _bandwidth(benchmark, comparison)
+    if bandwidth and has_log:
+        bandwidth = replace(bandwidth, advice=bandwidth.advice.replace(_GET_A_LOG, _READ_THE_LOG))
+    found = _failure(benchmark), _results(benchmark), bandwidth
     return [finding for finding in found if finding]
 
 

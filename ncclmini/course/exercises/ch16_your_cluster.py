@@ -232,7 +232,7 @@ EXERCISES = [
         "Find the bad node",
         _judge_hunt,
         hints=[
-            "Keep a list of suspects. Run half of them: whatever the result, one half is cleared.",
+            "Keep a list of suspects. Run half of them, rounded up: whatever the result, one half is cleared.",
             "When the half is a single node, run it together with one that you have already cleared.",
             "With three nodes nobody is cleared at first, so always run the larger half.",
         ],

@@ -34,8 +34,8 @@ def healthy_ends(names: Iterable[str]) -> Table:
     for measured in map(sweep, names):
         size, time_us, cluster = int(measured.sizes[-1]), float(measured.times_us[-1]), measured.cluster
         reached = busbw(measured.collective, size, time_us, measured.ranks)
-        first = f"{measured.times_us[0]:.0f} µs at {format_size(int(measured.sizes[0]))}"
+        first = f"{measured.times_us[0]:.0f} µs" if measured.sizes[0] == 1024 else "–"
         rows.append([cluster.name, cluster.nodes, first, f"{reached:.0f} GB/s at {format_size(size)}"])
     return Table(
-        ["Machine", "Nodes", "Time, small end", "busbw, large end"], rows, "Healthy AllReduces, measured"
+        ["Machine", "Nodes", "Time at 1 KiB", "busbw, large end"], rows, "Healthy AllReduces, measured"
     )
