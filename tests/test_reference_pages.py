@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from ncclmini.cli.grade import COLUMNS
 from ncclmini.viz.palette import ALERT, PROTOCOL_COLOURS, RANK_COLOURS
 from tools.chapter_source import CHAPTERS, ROOT, read_chapter
 
@@ -78,7 +79,7 @@ def test_the_plans_set_exercises_that_exist():
     rows = "\n".join(line for line in read(GUIDE).splitlines() if line.startswith("|"))
     named = set(re.findall(r"`(\w+_\w+)`", rows))
     assert named
-    assert named - set().union(*map(exercises_of, SOURCES)) == set()
+    assert named - set(COLUMNS) - set().union(*map(exercises_of, SOURCES)) == set()
 
 
 def test_the_glossary_is_alphabetical_and_each_term_has_a_chapter():

@@ -31,7 +31,13 @@ def build(target: Path) -> None:
 
 def _prepare(notebook: Path) -> None:
     content = json.loads(notebook.read_bytes())
-    cell = {"cell_type": "code", "id": "set-up", "metadata": {}, "execution_count": None, "outputs": []}
+    cell: dict[str, object] = {
+        "cell_type": "code",
+        "id": "set-up",
+        "metadata": {},
+        "execution_count": None,
+        "outputs": [],
+    }
     content["cells"].insert(1, cell | {"source": SET_UP})
     content["metadata"]["kernelspec"] = {
         "name": "python",
