@@ -6,12 +6,13 @@ from tools import lab_driver
 from tools.chapter_source import CHAPTERS, ROOT
 
 
-@pytest.mark.parametrize("chapter", [source.stem for source in CHAPTERS])
-def test_a_chapter_runs_and_every_control_changes_its_picture(browser, chapter):
+def run_and_move_every_control(browser, chapter):
     with lab_driver.open_in_lab(ROOT / "notebooks" / f"{chapter}.ipynb", browser) as page:
         assert lab_driver.run_all_cells(page) == []
         sliders, choices = lab_driver.sliders(page), lab_driver.choices(page)
-        assert len(sliders) + len(choices) >= 2
+        boxes = lab_driver.paste_boxes(page)
+        assert len(sliders) + len(choices) + len(boxes) >= 2
+        assert all(map(lab_driver.pasting_changes_picture, boxes))
         # Backwards, since an earlier control may change the length of a later stepper.
         idle = [
             f"slider {n}"
@@ -24,6 +25,19 @@ def test_a_chapter_runs_and_every_control_changes_its_picture(browser, chapter):
             if not lab_driver.choosing_changes_picture(choice)
         ]
         assert idle == []
+
+
+# A class stays on one worker, so two classes let two workers share the chapters.
+class TestEvenChapters:
+    @pytest.mark.parametrize("chapter", [source.stem for source in CHAPTERS[::2]])
+    def test_every_control_changes_its_picture(self, browser, chapter):
+        run_and_move_every_control(browser, chapter)
+
+
+class TestOddChapters:
+    @pytest.mark.parametrize("chapter", [source.stem for source in CHAPTERS[1::2]])
+    def test_every_control_changes_its_picture(self, browser, chapter):
+        run_and_move_every_control(browser, chapter)
 
 
 def test_a_chapter_is_a_live_deck_whose_sliders_work(browser):

@@ -152,6 +152,19 @@ def choosing_changes_picture(choice: Locator) -> bool:
     return _changes_picture(choice, choice.locator("button:not(.mod-active)").last.click)
 
 
+def paste_boxes(page: Page) -> list[Locator]:
+    return page.locator(".jp-OutputArea .widget-textarea textarea:visible").all()
+
+
+def pasting_changes_picture(box: Locator) -> bool:
+    def paste() -> None:
+        box.fill("host:1:1 [0] NCCL INFO Channel 00 : 0[0] -> 1[1] via SHM/direct/direct\n")
+        box.blur()
+        box.page.get_by_role("button", name="Explain", exact=True).click()
+
+    return _changes_picture(box, paste)
+
+
 def _changes_picture(control: Locator, action: Callable[[], object]) -> bool:
     output = control.locator("xpath=ancestor::*[contains(@class, 'jp-OutputArea-child')][last()]")
     before = output.evaluate(_PICTURE)

@@ -60,7 +60,7 @@ def stream_timeline(trace: Trace, title: str = "Hosts and streams", until_us: fl
                 _draw_bar(canvas, bar, top, span_us, rank_colour(gpu), lane == "host")
             top += _ROW
         top += _GAP
-    _draw_axis(canvas, bottom, span_us, trace.time_label)
+    draw_time_axis(canvas, _LEFT, bottom, span_us, trace.time_label)
 
     alt = (
         f"{title}: the hosts and streams of {len(lanes)} GPU{'s' * (len(lanes) != 1)}, "
@@ -161,11 +161,11 @@ def _draw_legend(canvas: Canvas, states: set[str]) -> None:
         left += 40 + text_width(name, 12)
 
 
-def _draw_axis(canvas: Canvas, bottom: float, span_us: float, time_label: str) -> None:
+def draw_time_axis(canvas: Canvas, left: float, bottom: float, span_us: float, time_label: str) -> None:
     axis = Axis(f"Time, {time_label}", "µs")
-    canvas.line(_LEFT, bottom + 2, _RIGHT, bottom + 2, stroke=RULE)
+    canvas.line(left, bottom + 2, _RIGHT, bottom + 2, stroke=RULE)
     for tick in axis.tick_values(0, span_us):
-        x = _LEFT + tick / span_us * (_RIGHT - _LEFT)
+        x = left + tick / span_us * (_RIGHT - left)
         canvas.line(x, bottom + 2, x, bottom + 7, stroke=RULE)
         canvas.text(x, bottom + 17, axis.format(tick), size=12, fill=MUTED, anchor="middle")
-    canvas.text((_LEFT + _RIGHT) / 2, bottom + 38, axis.title, anchor="middle")
+    canvas.text((left + _RIGHT) / 2, bottom + 38, axis.title, anchor="middle")

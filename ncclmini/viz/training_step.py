@@ -8,8 +8,8 @@ from ncclmini.analysis.training.step import Step
 from ncclmini.analysis.training.streams import Kernel
 from ncclmini.errors import InvalidArgument
 from ncclmini.units import format_count, format_size, format_time, quantity
-from ncclmini.viz.axis import Axis
 from ncclmini.viz.palette import ALERT, CARD, FAINT, MUTED, RULE, tint
+from ncclmini.viz.streams import draw_time_axis
 from ncclmini.viz.svg import Canvas, Picture, text_width
 
 _LEFT, _RIGHT, _TOP, _ROW, _BAR, _GAP = 140, 730, 64, 23, 20, 8
@@ -80,7 +80,7 @@ def step_timeline(
             _draw_row(canvas, streams[stream], top, span_us, step.time_us, numbered=stages > 1)
             top += _ROW
         top += _GAP
-    _draw_axis(canvas, bottom, span_us, step.time_label)
+    draw_time_axis(canvas, _LEFT, bottom, span_us, step.time_label)
     if len(shown) < stages:
         canvas.text(16, bottom + 38, f"{len(shown)} of {stages} stages", size=12, fill=MUTED)
 
@@ -163,13 +163,3 @@ def _draw_legend(canvas: Canvas, kinds: set[str]) -> None:
         canvas.rect(left, 37, 14, 12, fill=colour, radius=2)
         canvas.text(left + 19, 43, name, size=12, fill=MUTED)
         left += 32 + text_width(name, 12)
-
-
-def _draw_axis(canvas: Canvas, bottom: float, span_us: float, time_label: str) -> None:
-    axis = Axis(f"Time, {time_label}", "µs")
-    canvas.line(_LEFT, bottom + 2, _RIGHT, bottom + 2, stroke=RULE)
-    for tick in axis.tick_values(0, span_us):
-        x = _LEFT + tick / span_us * (_RIGHT - _LEFT)
-        canvas.line(x, bottom + 2, x, bottom + 7, stroke=RULE)
-        canvas.text(x, bottom + 17, axis.format(tick), size=12, fill=MUTED, anchor="middle")
-    canvas.text((_LEFT + _RIGHT) / 2, bottom + 38, axis.title, anchor="middle")
