@@ -16,9 +16,8 @@ from scipy.optimize import least_squares
 
 import ncclmini as nm
 from ncclmini.analysis.measurements import Sweep, sweep, sweep_names
-from ncclmini.analysis.prediction import timing_with
+from ncclmini.analysis.prediction import timed_call, timing_with
 from ncclmini.datafiles import data_path
-from ncclmini.planning.call import Call
 from ncclmini.planning.planner import Planner
 from ncclmini.settings import Settings
 from ncclmini.transports.costs import Costs
@@ -46,10 +45,8 @@ def predictions(logs: Vector, sweeps: Sequence[Sweep]) -> Vector:
     costs, times = Costs(*np.exp(logs).tolist()), []
     for one in sweeps:
         planner = Planner(one.cluster, Settings.read(None, **one.options))
-        sends = one.collective == "send_recv"
         for size in one.sizes.tolist():
-            call = Call.of_size("broadcast" if sends else one.collective, size, "float32", one.ranks)
-            call = replace(call, collective="send") if sends else call
+            call = timed_call(one.collective, size, "float32", one.ranks)
             times.append(timing_with(costs, planner, one.collective, call).time_us)
     return np.array(times)
 

@@ -86,16 +86,22 @@ def predict(
     name = collective_named(collective, TIMED)
     if custom and name in (*EXCHANGES, "send_recv"):
         raise InvalidArgument(f"{name} has no algorithm to replace. Write it with comm.send and comm.recv.")
-    if name == "send_recv":
-        call = replace(Call.of_size("broadcast", size, dtype, cluster.ranks, op), collective=name, root=None)
-    else:
-        call = Call.of_size(name, size, dtype, cluster.ranks, op, root)
+    call = timed_call(name, size, dtype, cluster.ranks, op, root)
     try:
         return timing_with(costs_of(cluster), planner, name, call, custom)
     except OverflowError:
         raise InvalidArgument(
             f"This call on {cluster!r} takes too long to count. Check the size, and the speeds of the links."
         ) from None
+
+
+def timed_call(
+    name: str, size: int | str, dtype: object, ranks: int, op: object = "sum", root: object = 0
+) -> Call:
+    """`Call.of_size`, which also knows "send_recv"."""
+    if name == "send_recv":
+        return replace(Call.of_size("broadcast", size, dtype, ranks, op), collective=name, root=None)
+    return Call.of_size(name, size, dtype, ranks, op, root)
 
 
 def timing_with(

@@ -10,8 +10,3 @@ def say(kind: str, message: str) -> None:
 
 def one_line(text: str) -> str:
     return " ".join(text.split())
-
-
-def provenance(calibrated: bool) -> str:
-    """The words that go with every time shown."""
-    return "simulated" if calibrated else "simulated, uncalibrated"

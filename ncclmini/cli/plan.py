@@ -4,12 +4,13 @@ example: ncclmini plan all_reduce 1MiB --cluster dgx-h100 --nodes 4
 """
 
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 import ncclmini as nm
 from ncclmini.cli import names
 from ncclmini.cli.cluster_flags import add_cluster_flags, cluster_from, describe_cluster, settings_from
-from ncclmini.cli.messages import provenance
 from ncclmini.cli.sweep import checked_size
+from ncclmini.engine.fitted import time_label
 from ncclmini.planning.call import TIMED
 from ncclmini.units import format_time, parse_size
 
@@ -28,20 +29,24 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_cluster_flags(parser)
 
 
+def call_from(arguments: Namespace) -> dict[str, Any]:
+    """The keyword arguments that `predict` and GOAL's `export` share, apart from the cluster."""
+    return {
+        "collective": names.collective_of(arguments.collective),
+        "size": checked_size(parse_size(arguments.size)),
+        "dtype": names.TYPES[names.type_of(arguments.datatype)],
+        "op": names.OPERATORS[names.operator_of(arguments.op)],
+        "root": names.root_of(arguments.root),
+        **settings_from(arguments),
+    }
+
+
 def run(arguments: Namespace) -> None:
     cluster = cluster_from(arguments)
-    timing = nm.predict(
-        names.collective_of(arguments.collective),
-        checked_size(parse_size(arguments.size)),
-        cluster,
-        dtype=names.TYPES[names.type_of(arguments.datatype)],
-        op=names.OPERATORS[names.operator_of(arguments.op)],
-        root=names.root_of(arguments.root),
-        **settings_from(arguments),
-    )
+    timing = nm.predict(cluster=cluster, **call_from(arguments))
     print(f"Cluster: {describe_cluster(cluster)}")
     print(timing.plan.explain())
     print(
-        f"Time ({provenance(timing.calibrated)}): {format_time(timing.time_us)}, "
+        f"Time ({time_label(cluster)}): {format_time(timing.time_us)}, "
         f"algbw {timing.algbw:.2f} GB/s, busbw {timing.busbw:.2f} GB/s"
     )

@@ -4,8 +4,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ncclmini.cli.cluster_flags import describe_cluster
-from ncclmini.cli.messages import provenance
 from ncclmini.cli.sweep import Results
+from ncclmini.engine.fitted import time_label
 from ncclmini.errors import InvalidArgument
 from ncclmini.savefile import file_named
 
@@ -38,7 +38,7 @@ def save_plot(results: Results, file: Path, *, force: bool) -> None:
         raise InvalidArgument(
             "No call of this sweep moves anything, so there is no plot. Use more GPUs or bytes."
         )
-    title = f"{results.collective} on {describe_cluster(results.cluster)} ({provenance(results.calibrated)})"
+    title = f"{results.collective} on {describe_cluster(results.cluster)} ({time_label(results.cluster)})"
     write_picture(plot_sweep(points, title, image_format(file)), file, force=force)
 
 
