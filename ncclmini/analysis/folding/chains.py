@@ -11,9 +11,7 @@ from ncclmini.analysis.folding.symmetry import Group
 from ncclmini.planning.plan import Plan
 from ncclmini.units import round_up
 
-FEWEST_MACHINES = (
-    4  # the root's, in which the chain starts and may end, and three that it passes right through
-)
+FEWEST_MACHINES = 4  # the root's, where the chain starts and may end, and three that it passes through
 FEWEST_RANKS = 16  # channels that set out together drift apart, and then get in each other's way less
 
 

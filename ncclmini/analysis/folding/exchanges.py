@@ -21,9 +21,7 @@ from ncclmini.planning.messages import MessagePlanner
 from ncclmini.runtime.work import PAIRS_PER_BATCH
 from ncclmini.units import ceil_div
 
-CHUNKS_KEPT = (
-    12  # a longer message is timed with so many chunks and with twice as many, and the line extended
-)
+CHUNKS_KEPT = 12  # a longer message is timed with so many chunks and with twice that, and extrapolated
 BATCHES_KEPT = 4  # of a block's. Any more are like the last full one
 _SEND_RECV_NOTE = (
     "Every rank sends to the next, so the tuner and NCCL_PROTO have no say. "
@@ -119,9 +117,8 @@ class Exchange:
     ) -> tuple[Hashable, float]:
         plan, kind = self._plans[stream.by_network], stream.kinds[crossing]
         pieces = plan.call.elements / plan.parts[0].count
-        return (kind, batch if kind.far else None), crowds[
-            kind
-        ] * pieces  # each batch has its own far machines
+        link = kind, batch if kind.far else None  # each batch has its own far machines
+        return link, crowds[kind] * pieces
 
     def _moves(
         self, stream: Stream, scale: float, sources: tuple[Line, ...], destinations: tuple[Line, ...]

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from ncclmini.algorithms import algorithm_for
 from ncclmini.analysis.folding.itineraries import Crossing, Itineraries
-from ncclmini.analysis.folding.rehearsal import Line, Move, Rehearsal
+from ncclmini.analysis.folding.rehearsal import Line, Move, Rehearsal, busiest
 from ncclmini.analysis.folding.slices import Slice, Slicer
 from ncclmini.analysis.folding.survey import Hop, Survey
 from ncclmini.analysis.folding.symmetry import Group, Symmetry, by_classes, by_key, each_alone
@@ -164,6 +164,14 @@ class Fold:
             own = max(0, self.loops_in(script.group.part) - skipped)
             script.ends = batch.team(script.full * own + script.last)
         return self.rehearsal.run()
+
+    def steady(self, loops: int) -> list[Script]:
+        """After the rehearsal: the teams that went through so many full loops, and so show a pace."""
+        return [script for script in self.scripts if len(script.ends) >= loops * len(script.full) > 0]
+
+    def busiest_in_a_loop(self) -> float:
+        """No loop can go faster than this for long, whatever pace the first few showed."""
+        return busiest(script.full for script in self.scripts)
 
     def line(self, sender: int, receiver: int, group: Group, connection: int = 0) -> Line:
         if max(sender, receiver) >= len(self.small.gpus):

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from ncclmini.analysis.folding.fold import Edge, Fold
 from ncclmini.analysis.folding.itineraries import Itineraries
-from ncclmini.analysis.folding.rehearsal import busiest
 from ncclmini.analysis.folding.symmetry import Group
 from ncclmini.planning.plan import Plan
+from ncclmini.units import ceil_div
 
 MOST_RANKS = 128  # a rank's steps grow with the number of ranks
+BLOCKS_KEPT = 256  # loops are rehearsed until a rank has handled about so many blocks
 
 
 def pat_time(itineraries: Itineraries, plan: Plan) -> float:
@@ -28,17 +29,15 @@ def pat_time(itineraries: Itineraries, plan: Plan) -> float:
 
 
 def _time_on(itineraries: Itineraries, plan: Plan, ranks: int) -> float:
-    fold = PatFold(
-        itineraries, itineraries.planner.miniature(-(-ranks // itineraries.gpus_per_machine)), plan
-    )
-    loops = min(fold.full_loops, max(2, 256 // ranks))
+    machines = ceil_div(ranks, itineraries.gpus_per_machine)
+    fold = PatFold(itineraries, itineraries.planner.miniature(machines), plan)
+    loops = min(fold.full_loops, max(2, BLOCKS_KEPT // ranks))
     time = fold.run(loops)
     if loops == fold.full_loops:
         return time
-    steady = [script for script in fold.scripts if len(script.ends) >= loops * len(script.full) > 0]
-    pace = max(script.pace(loops // 2, loops) for script in steady)
+    pace = max(script.pace(loops // 2, loops) for script in fold.steady(loops))
     # While the FIFOs still fill, a team can keep a pace that its links cannot.
-    return time + (fold.full_loops - loops) * max(pace, busiest(script.full for script in fold.scripts))
+    return time + (fold.full_loops - loops) * max(pace, fold.busiest_in_a_loop())
 
 
 class PatFold(Fold):

@@ -1,7 +1,6 @@
 """The time of a pipeline with any number of loops, from a rehearsal of the first few."""
 
 from ncclmini.analysis.folding.fold import Fold, Script
-from ncclmini.analysis.folding.rehearsal import busiest
 
 MOVES = 1800  # about as many as a slider can wait for
 
@@ -20,13 +19,13 @@ def pipeline_time(fold: Fold, bounds: tuple[int, int] = CHAIN_LOOPS) -> float:
     time = fold.run(loops)
     if loops == fold.full_loops:
         return time
-    steady = [script for script in fold.scripts if len(script.ends) >= loops * len(script.full) > 0]
+    steady = fold.steady(loops)
     if fold.is_ideal:  # turns leave gaps, which no link's load shows
         pace = max(script.pace(loops // 4, loops) for script in steady)
     else:
         pace = (_all_through(steady, loops) - _all_through(steady, 1)) / (loops - 1)
     # In a deep pipeline, the way up and the way down may not have met on their shared links yet.
-    return time + (fold.full_loops - loops) * max(pace, busiest(script.full for script in fold.scripts))
+    return time + (fold.full_loops - loops) * max(pace, fold.busiest_in_a_loop())
 
 
 def _all_through(scripts: list[Script], loops: int) -> int:

@@ -12,9 +12,8 @@ from ncclmini.engine.clock import Clock
 from ncclmini.engine.links import Leg
 from ncclmini.planning.chunks import SLOTS
 
-Placing = Callable[
-    [Crossing], tuple[Hashable, float] | None
-]  # a key and a weight, or None to leave a link out
+# Gives a crossing its link's key and a weight, or None to leave the link out.
+Placing = Callable[[Crossing], tuple[Hashable, float] | None]
 
 
 class Move(NamedTuple):

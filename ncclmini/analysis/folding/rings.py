@@ -58,9 +58,8 @@ class RingFold(Fold):
     """One machine's ranks, whose last sends to their own first. Each `rank.range` is cut to a few laps of them."""
 
     def __init__(self, itineraries: Itineraries, plan: Plan) -> None:
-        super().__init__(
-            itineraries, itineraries.planner.miniature(min(itineraries.planner.cluster.nodes, 2)), plan
-        )
+        planner = itineraries.planner
+        super().__init__(itineraries, planner.miniature(min(planner.cluster.nodes, 2)), plan)
         self._call = plan.call
         self._lap = itineraries.period * ceil_div(4, itineraries.period)
         self._turns_kept = self._lap * (2 if plan.call.collective == "all_reduce" else 4) - 2
@@ -84,11 +83,8 @@ class RingFold(Fold):
     def record(self, rank: int, group: Group, elements: range) -> Iterable[Team]:
         channel = self.channel(group.channel)
         recorder = _ShortRank(self.plan.call, rank, group.channel, channel, False)
-        recorder.size, recorder.most, recorder.lap = (
-            self._call.ranks,
-            self._turns_kept,
-            self.itineraries.period,
-        )
+        recorder.size = self._call.ranks  # the real cluster's, not the miniature's
+        recorder.most, recorder.lap = self._turns_kept, self.itineraries.period
         algorithm_for(self.plan)(recorder, _EvenLoop(self._call, rank, channel.ring, elements, group.part))
         self.skipped_turns = recorder.skipped
         return recorder.teams
