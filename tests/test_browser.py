@@ -1,4 +1,4 @@
-"""Every widget of every chapter, in a real JupyterLab."""
+"""Every widget and every live slide of every chapter, in a real JupyterLab with its usual settings."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from tools import lab_driver
 from tools.chapter_source import CHAPTERS, ROOT
 
 
-def run_and_move_every_control(browser, chapter):
+def drive_and_present(browser, chapter):
     with lab_driver.open_in_lab(ROOT / "notebooks" / f"{chapter}.ipynb", browser) as page:
         assert lab_driver.run_all_cells(page) == []
         sliders, choices = lab_driver.sliders(page), lab_driver.choices(page)
@@ -25,30 +25,38 @@ def run_and_move_every_control(browser, chapter):
             if not lab_driver.choosing_changes_picture(choice)
         ]
         assert idle == []
+        lab_driver.start_deck(page)
+        assert lab_driver.misfits(page) == []
 
 
 # A class stays on one worker, so two classes let two workers share the chapters.
 class TestEvenChapters:
     @pytest.mark.parametrize("chapter", [source.stem for source in CHAPTERS[::2]])
-    def test_every_control_changes_its_picture(self, browser, chapter):
-        run_and_move_every_control(browser, chapter)
+    def test_every_control_works_and_every_slide_fits(self, browser, chapter):
+        drive_and_present(browser, chapter)
 
 
 class TestOddChapters:
     @pytest.mark.parametrize("chapter", [source.stem for source in CHAPTERS[1::2]])
-    def test_every_control_changes_its_picture(self, browser, chapter):
-        run_and_move_every_control(browser, chapter)
+    def test_every_control_works_and_every_slide_fits(self, browser, chapter):
+        drive_and_present(browser, chapter)
 
 
-def test_a_chapter_is_a_live_deck_whose_sliders_work(browser):
-    with lab_driver.open_in_lab(ROOT / "notebooks" / "09_ring_algorithms.ipynb", browser) as page:
+def test_the_keys_turn_a_live_deck_whose_sliders_work(browser):
+    with lab_driver.open_in_lab(
+        ROOT / "notebooks" / "solutions" / "09_ring_algorithms.ipynb", browser
+    ) as page:
         assert lab_driver.run_all_cells(page) == []
-        page.locator(".jp-Cell").first.click()
-        page.evaluate("jupyterapp.commands.execute('deck:start').then(() => null)")
+        lab_driver.start_deck(page)
+        assert page.locator(".jp-Cell:visible").count() == 1
+        page.locator(".jp-Cell:visible").click()
         for _ in range(10):
+            page.keyboard.press("Space")
             page.wait_for_timeout(500)
-            assert page.locator(".jp-Cell:visible").count() == 1
             if sliders := lab_driver.sliders(page):
                 break
-            page.evaluate("jupyterapp.commands.execute('deck:forward').then(() => null)")
         assert lab_driver.moving_changes_picture(sliders[0])
+        assert lab_driver.misfits(page) == []
+
+        page.set_viewport_size({"width": 1280, "height": 200})
+        assert lab_driver.misfits(page) != []

@@ -19,6 +19,7 @@ from nbformat import NotebookNode
 from PIL import Image
 
 from tools.chapter_source import CHAPTERS, ROOT, ChapterError, read_chapter
+from tools.live_deck import lay_out
 
 KERNEL = {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"}
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
@@ -30,7 +31,9 @@ def generate(source: Path, *, solved: bool) -> NotebookNode:
     """The executed notebook, free of everything that would differ from one run to the next."""
     notebook: NotebookNode = nbformat.v4.new_notebook(cells=read_chapter(source, solved=solved))
     _execute(notebook, source)
-    notebook.metadata = {"kernelspec": KERNEL, "ncclmini": {"version": 1, "digest": _digest(notebook)}}
+    notebook.metadata = {"kernelspec": KERNEL}
+    lay_out(notebook)
+    notebook.metadata.ncclmini = {"version": 1, "digest": _digest(notebook)}
     for data in _output_data(notebook):
         data.pop(WIDGET_VIEW, None)  # it needs a live kernel; the still beside it does not
     return notebook

@@ -16,6 +16,7 @@ from pygments.lexers import PythonLexer  # type: ignore[import-untyped]
 
 from tools.chapter_source import CHAPTERS, ROOT
 from tools.formulas import mathml
+from tools.live_deck import is_set_up, only_shows
 
 _MARKDOWN = (
     MarkdownIt("commonmark")
@@ -48,11 +49,7 @@ def _blocks(cell: Any) -> Iterator[str]:
     if cell.cell_type == "markdown":
         yield _LINK.sub(_link_among_decks, _MARKDOWN.render(cell.source))
         return
-    # A room wants the picture, not the lines that draw it, nor the chapter's imports.
-    only_draws = cell.outputs and all(
-        "<img" in one.get("data", {}).get("text/html", "") for one in cell.outputs
-    )
-    if not (only_draws or "import ncclmini as nm" in cell.source):
+    if not (only_shows(cell) or is_set_up(cell)):
         yield highlight(cell.source, PythonLexer(), HtmlFormatter())
     for output in cell.outputs:
         data = output.get("data", {})

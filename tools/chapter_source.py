@@ -25,7 +25,6 @@ def read_chapter(source: Path, *, solved: bool) -> list[NotebookNode]:
     cells = []
     for number, cell in enumerate(jupytext.read(source, fmt="py:percent").cells):
         metadata = {"tags": cell.metadata.tags} if "tags" in cell.metadata else {}
-        metadata["slideshow"] = {"slide_type": "slide"}  # for presenting in JupyterLab
         if cell.cell_type == "code":
             cells.append(v4.new_code_cell(_code(cell.source, solved, source)))
         else:

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from playwright.sync_api import Locator, Page, sync_playwright
 from playwright.sync_api import TimeoutError as BrowserTimeout
@@ -32,6 +33,9 @@ _BROWSERS = (
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 _NOTEBOOK = "window.jupyterapp?.shell.currentWidget"
 _KERNEL_IDLE = f"() => {_NOTEBOOK}?.sessionContext?.session?.kernel?.status === 'idle'"
+_ALL_CELLS_DRAWN = (
+    f"() => {_NOTEBOOK}.content.widgets.every(cell => cell.node.isConnected && !cell.isPlaceholder())"
+)
 # A slider's own read-out changes whenever it moves, so only pictures and HTML panels count.
 _PICTURE = """output => [...output.querySelectorAll('img, svg, canvas, .widget-html-content')]
     .filter(element => element.checkVisibility())
@@ -50,20 +54,30 @@ def open_in_lab(notebook: Path, browser: str, *, dark: bool = False) -> Iterator
         folder = Path(temporary)
         shutil.copy(notebook, folder / "copy.ipynb")
         _write_settings(folder / "settings", dark)
-        with _server(folder) as (url, token), sync_playwright() as playwright:
-            chromium = playwright.chromium.launch(executable_path=browser, args=_OFFLINE)
-            page = chromium.new_page(viewport={"width": 1200, "height": 1400})
-            page.set_default_timeout(PATIENCE_S * 1000)
-            page.goto(f"{url}lab/tree/copy.ipynb?token={token}")
-            page.wait_for_function(_KERNEL_IDLE)
-            page.locator("#jupyterlab-splash").wait_for(state="detached")
-            page.evaluate("jupyterapp.shell.collapseLeft()")
+        with (
+            _server(folder) as (url, token),
+            open_page(f"{url}lab/tree/copy.ipynb?token={token}", browser) as page,
+        ):
             yield page
+
+
+@contextmanager
+def open_page(url: str, browser: str) -> Iterator[Page]:
+    """A notebook's address in JupyterLab or JupyterLite, once its kernel is ready."""
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=browser, args=_OFFLINE)
+        page = chromium.new_page(viewport={"width": 1200, "height": 1400})
+        page.set_default_timeout(PATIENCE_S * 1000)
+        page.goto(url)
+        page.wait_for_function(_KERNEL_IDLE)
+        page.locator("#jupyterlab-splash").wait_for(state="detached")
+        page.wait_for_function(_ALL_CELLS_DRAWN)
+        page.evaluate("jupyterapp.shell.collapseLeft()")
+        yield page
 
 
 def _write_settings(folder: Path, dark: bool) -> None:
     settings = {
-        "notebook-extension/tracker": {"windowingMode": "none"},  # or cells off the screen are not drawn
         "apputils-extension/themes": {"theme": "JupyterLab Dark" if dark else "JupyterLab Light"},
         "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     }
@@ -127,6 +141,33 @@ def run_all_cells(page: Page) -> list[str]:
     )
     broken_widgets = page.locator(".jp-OutputArea-output").get_by_text("Error displaying widget")
     return errors.or_(broken_widgets).all_inner_texts()
+
+
+def cells(page: Page) -> dict[str, Any]:
+    """The notebook's cells as they would be saved, by id."""
+    return {cell["id"]: cell for cell in page.evaluate(f"{_NOTEBOOK}.model.toJSON().cells")}
+
+
+def rewrite_cell(page: Page, cell_id: str, source: str) -> None:
+    cell = f"{_NOTEBOOK}.content.widgets.find(cell => cell.model.id === id)"
+    page.evaluate(f"([id, source]) => {cell}.model.sharedModel.setSource(source)", [cell_id, source])
+
+
+def start_deck(page: Page) -> None:
+    """Presents the notebook from its first slide, on a screen of 1280 × 720."""
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.evaluate("jupyterapp.shell.currentWidget.content.activeCellIndex = 0")
+    page.evaluate("jupyterapp.commands.execute('deck:start').then(() => null)")
+    page.wait_for_function(
+        "() => getComputedStyle(document.querySelector('.jp-Deck')).getPropertyValue('--text-size')"
+    )
+
+
+def misfits(page: Page) -> list[str]:
+    """Turns through a deck, and names what lies outside its slide or has been shrunk past reading."""
+    return list(
+        page.evaluate(Path(__file__).with_name("deck").joinpath("misfits.js").read_text(encoding="utf-8"))
+    )
 
 
 def sliders(page: Page) -> list[Locator]:
