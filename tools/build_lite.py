@@ -1,19 +1,24 @@
 """Builds the course as a JupyterLite site, which runs in the reader's browser. It needs the group `lite`."""
 
 import argparse
-import json
 import shutil
 import subprocess
 import sys
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
+
+import nbformat
 
 from ncclmini.cli.copy import copy_course
 
 ROOT = Path(__file__).resolve().parent.parent
 
 # A browser's kernel starts empty. Our wheel comes from the site, and the rest from Pyodide and PyPI.
-SET_UP = "%pip install -q ncclmini anywidget ipywidgets matplotlib ml_dtypes"
+# The site holds the widgets' JavaScript, so their Python must be of the same version.
+WIDGETS = [f"{name}=={version(name)}" for name in ("anywidget", "ipywidgets")]
+SET_UP = f"%pip install -q ncclmini {' '.join(WIDGETS)} matplotlib ml_dtypes"
+KERNEL = {"name": "python", "display_name": "Python (Pyodide)", "language": "python"}
 
 
 def build(target: Path) -> None:
@@ -29,22 +34,13 @@ def build(target: Path) -> None:
         shutil.copytree(work / "site", target, dirs_exist_ok=True)
 
 
-def _prepare(notebook: Path) -> None:
-    content = json.loads(notebook.read_bytes())
-    cell: dict[str, object] = {
-        "cell_type": "code",
-        "id": "set-up",
-        "metadata": {},
-        "execution_count": None,
-        "outputs": [],
-    }
-    content["cells"].insert(1, cell | {"source": SET_UP})
-    content["metadata"]["kernelspec"] = {
-        "name": "python",
-        "display_name": "Python (Pyodide)",
-        "language": "python",
-    }
-    notebook.write_text(json.dumps(content), encoding="utf-8")
+def _prepare(file: Path) -> None:
+    notebook = nbformat.read(file, as_version=4)
+    first_code = [cell.cell_type for cell in notebook.cells].index("code")
+    set_up = nbformat.v4.new_code_cell(SET_UP, id="set-up", metadata={"slideshow": {"slide_type": "skip"}})
+    notebook.cells.insert(first_code, set_up)
+    notebook.metadata.kernelspec = KERNEL
+    nbformat.write(notebook, file)
 
 
 if __name__ == "__main__":

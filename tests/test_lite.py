@@ -1,0 +1,64 @@
+"""The JupyterLite site, in a real browser that has no network. docs/publishing.md says how to run this."""
+
+import os
+import shutil
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import nbformat
+import pytest
+
+from tools import lab_driver
+from tools.chapter_source import CHAPTERS, ROOT
+
+pytest.importorskip("jupyterlite_core", reason="needs the dependency group 'lite'")
+
+# Chapter 14 is about the types of ml_dtypes, so nothing can stand in for that.
+POSSIBLE = [source.stem for source in CHAPTERS if not source.stem.startswith("14")]
+TRIED = POSSIBLE if os.environ.get("NCCLMINI_LITE") == "all" else POSSIBLE[:1]
+
+# All that a chart is made from is still computed. Only the drawing is left out.
+INSTEAD_OF_MATPLOTLIB = """
+from ncclmini.viz import chart, svg
+chart.line_chart = chart.bar_chart = lambda *_, alt, **__: svg.Canvas(720, 100).picture(alt)
+"""
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    from tools import build_lite, local_pyodide
+
+    if not shutil.which("npm"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs npm, to fetch Pyodide")
+    folder = tmp_path_factory.mktemp("lite")
+    build_lite.build(folder)
+    local_pyodide.add_to(folder)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/"
+        server.shutdown()
+
+
+def words(outputs):
+    """Each picture counts by its description, which holds its key numbers."""
+    return "".join("".join(one.get("text") or one.get("data", {}).get("text/plain", "")) for one in outputs)
+
+
+@pytest.mark.parametrize("chapter", TRIED)
+def test_a_solved_chapter_says_the_same_as_on_a_laptop(browser, site, chapter):
+    saved = nbformat.read(ROOT / "notebooks" / "solutions" / f"{chapter}.ipynb", as_version=4)
+    with lab_driver.open_page(f"{site}lab/index.html?path=solutions/{chapter}.ipynb", browser) as page:
+        set_up = lab_driver.cells(page)["set-up"]["source"]
+        assert set_up.endswith(" matplotlib ml_dtypes")
+        lab_driver.rewrite_cell(
+            page, "set-up", set_up.removesuffix(" matplotlib ml_dtypes") + INSTEAD_OF_MATPLOTLIB
+        )
+        assert lab_driver.run_all_cells(page) == []
+        fresh = lab_driver.cells(page)
+        for cell in saved.cells:
+            if cell.cell_type == "code":
+                assert fresh[cell.id]["execution_count"]
+                assert words(fresh[cell.id]["outputs"]) == words(cell.outputs), cell.source
+        if steppers := page.locator(".ncclmini-stepper input").all():
+            assert lab_driver.moving_changes_picture(steppers[0])

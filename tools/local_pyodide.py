@@ -1,0 +1,80 @@
+"""Gives a JupyterLite site a Python of its own, from npm and PyPI, so that a test can run it without a network.
+
+It lacks Matplotlib and ml_dtypes, whose browser builds only Pyodide's own servers have.
+"""
+
+import hashlib
+import json
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from jupyterlite_pyodide_kernel.constants import PYODIDE_VERSION
+
+from tools.build_lite import WIDGETS
+
+KERNEL_PLUGIN = "@jupyterlite/pyodide-kernel-extension:kernel"
+# What the kernel and the course need of Pyodide's distribution, and of PyPI.
+FROM_PYODIDE = ["micropip", "ipython", "jedi", "packaging", "typing-extensions"]
+FROM_PYPI = [*WIDGETS, "comm", "jupyterlab_widgets", "psygnal"]
+
+
+def add_to(site: Path) -> None:
+    folder = site / "static" / "pyodide"
+    _unpack_pyodide(folder)
+    lock = json.loads((folder / "pyodide-lock.json").read_bytes())
+    listed = lock["packages"]
+    pinned = [f"{name}=={listed[name]['version']}" for name in _with_dependencies(FROM_PYODIDE, listed)]
+    # PyPI has no browser build of the NumPy that Pyodide lists, only of later ones.
+    _download([*pinned, "numpy", *FROM_PYPI], lock["info"], folder)
+    entries = (_lock_entry(wheel, listed) for wheel in folder.glob("*.whl"))
+    lock["packages"] = {entry["name"]: entry for entry in entries}
+    (folder / "pyodide-lock.json").write_text(json.dumps(lock), encoding="utf-8")
+
+    settings = json.loads((site / "jupyter-lite.json").read_bytes())
+    config = settings["jupyter-config-data"]
+    config["exposeAppInBrowser"] = True
+    kernel = config.setdefault("litePluginSettings", {}).setdefault(KERNEL_PLUGIN, {})
+    kernel.update(pyodideUrl="./static/pyodide/pyodide.mjs", disablePyPIFallback=True)
+    (site / "jupyter-lite.json").write_text(json.dumps(settings), encoding="utf-8")
+
+
+def _unpack_pyodide(folder: Path) -> None:
+    with tempfile.TemporaryDirectory() as work:
+        pack = [shutil.which("npm") or "npm", "pack", "--silent", f"pyodide@{PYODIDE_VERSION}"]
+        name = subprocess.run(pack, cwd=work, check=True, capture_output=True, text=True).stdout.strip()
+        with tarfile.open(Path(work, name)) as archive:
+            archive.extractall(work, filter="data")
+        shutil.copytree(Path(work, "package"), folder)
+
+
+def _with_dependencies(names: Iterable[str], listed: dict[str, Any]) -> set[str]:
+    found = set(map(_canonical, names))
+    return found.union(*(_with_dependencies(listed[name]["depends"], listed) for name in found))
+
+
+def _download(requirements: list[str], info: dict[str, str], folder: Path) -> None:
+    target = [f"--python-version={info['python']}", f"--platform=pyemscripten_{info['abi_version']}_wasm32"]
+    pip = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--only-binary=:all:", *target]
+    subprocess.run([*pip, f"--dest={folder}", *requirements], check=True)
+
+
+def _lock_entry(wheel: Path, listed: dict[str, Any]) -> dict[str, Any]:
+    module, version = wheel.name.split("-")[:2]
+    name = _canonical(module)
+    plain = {"depends": [], "imports": [module], "install_dir": "site", "package_type": "package"}
+    digest = hashlib.sha256(wheel.read_bytes()).hexdigest()
+    return (
+        plain
+        | listed.get(name, {})
+        | {"name": name, "version": version, "file_name": wheel.name, "sha256": digest}
+    )
+
+
+def _canonical(name: str) -> str:
+    return name.lower().replace("_", "-")
