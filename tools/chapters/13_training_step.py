@@ -1,17 +1,17 @@
 # %% [markdown]
 # # 13 · From collectives to a training step
 #
-# You have spent a week on your cluster's network, and its AllReduce is now a fifth faster. Yet the training job
-# runs just as before.
-# What counts is the **training step**, one update of the model's weights, and a collective
-# matters only for as long as the step has to wait for it.
+# You have spent a week on your cluster's network, and its AllReduce is now a fifth faster. Yet the training job runs
+# just as before. What counts is the **training step**, one update of the model's weights, and a collective matters only
+# for as long as the step has to wait for it. (In this chapter, "step" always has that meaning.)
 #
 # By the end you can
 #
 # - read a step's timeline, and say how much of its communication costs time;
-# - choose a bucket size, and work out what sharding a model saves and costs;
-# - write a step as a GOAL schedule, for a network simulator to replay;
-# - divide a large model among 256 GPUs (optional).
+# - choose how many gradients to send in one call;
+# - work out what it saves, and what it costs, to share a model's memory among the GPUs;
+# - write a step as a schedule that a network simulator can replay;
+# - (optional) divide a large model among 256 GPUs.
 #
 # The **core** takes about 60 minutes, and the optional part another 40. Builds on chapters [03](03_api.ipynb) and [09](09_ring_algorithms.ipynb). Follows section VI of Hu et al., *Demystifying NCCL* (arXiv 2507.04786).
 
@@ -32,15 +32,16 @@ from ncclmini.viz.training_step import step_timeline
 # %% [markdown]
 # ## Do not wait for the last gradient
 #
-# A step has two passes. The **forward** pass takes a batch of examples through the model's layers and measures the error. The
-# **backward** pass goes through them in reverse, at about twice the cost, and yields each layer's gradient. In chapter 00's
-# data parallelism, every rank has the whole model and its own examples, and an AllReduce adds up the gradients.
+# A step has two passes. The **forward** pass takes a batch of examples through the model's layers and measures the
+# error. The **backward** pass goes through them in reverse, at about twice the cost, and yields each layer's gradient.
+# Chapter 00 waited for the whole gradient, and only then called AllReduce.
 #
-# But the last layer's gradient is ready long before the first layer's. So PyTorch's **DDP** (DistributedDataParallel) sends it
-# off at once, on a second **stream**, a queue of GPU work that runs beside the first. Let us train a four-layer network that way.
+# But the last layer's gradient is ready long before the first layer's. So PyTorch's **DDP** (DistributedDataParallel)
+# sends it off at once in a second stream, as you did in chapter 03's last exercise. Let us train a four-layer network
+# that way.
 #
-# > **Predict.** Three ranks share 50 examples, and sum one layer's gradient while they compute the next. After 40 steps in
-# 64-bit floats, will their weights match a single GPU's to about 7 decimal places, 14, or only 2?
+# > **Predict.** Three ranks share 50 examples, and sum one layer's gradient while they compute the next. After 40 steps
+# > in 64-bit floats, will their weights match a single GPU's to about 7 decimal places, 14, or only 2?
 
 # %%
 random = np.random.default_rng(0)
@@ -57,11 +58,13 @@ print(f"Largest difference between the weights: {gap:.14f}")
 stream_timeline(shared.trace, "The last of 40 steps")
 
 # %% [markdown]
-# Only the order of the additions has changed, so the runs differ only by rounding. Three of
-# the four AllReduces run under the backward pass and cost nothing. The fourth has nothing left to hide behind. The time that
-# calls add to a step is its **exposed communication**, and it is the only part that a faster network can win back.
+# The weights agree to all 14 places, because nothing has changed but the order of the additions.
 #
-# In the program, `network.wait_for` keeps a call from reading gradients that are not yet there.
+# Now look at the timeline. Three of the four AllReduces run during the backward pass, and cost nothing. The fourth has
+# nothing left to hide behind. The time that calls add to a step is its **exposed communication**, and it is the only
+# part that a faster network can win back.
+#
+# Unfold the program, and find the `wait_for` that keeps a call from reading gradients that are not yet there.
 
 # %%
 show_source(mlp.Replica.step)
@@ -69,15 +72,17 @@ show_source(mlp.Replica.step)
 # %% [markdown]
 # ## Buckets
 #
-# A real model has hundreds of gradients, and every call has a fixed cost. So DDP packs them, in the order in which they become ready,
-# into **buckets**, and makes one call for each bucket. Its setting `bucket_cap_mb` is the limit, 25 MiB by default. A gradient is
-# never split: it goes in whole, and *then* the bucket closes if it has reached or passed the limit. The first bucket has a limit of
-# only 1 MiB, to put the network to work early.
+# A real model has hundreds of arrays of gradients, and every call has a fixed cost. So DDP packs the arrays, in the
+# order in which they become ready, into **buckets**, and makes one call for each bucket.
+#
+# Its setting `bucket_cap_mb` limits a bucket's size, to 25 MiB by default. An array is never split: it goes in whole,
+# and *then* the bucket closes if it has reached or passed the limit. The first bucket has a limit of only 1 MiB, to put
+# the network to work early.
 #
 # ### Exercise 1: Fill the buckets
 #
-# Given the gradients' sizes and the limit, both in MiB, return the list of the buckets' sizes. Anything left at the end
-# goes as a last bucket. About seven lines. Stuck? Try `hint("bucket_sizes")`.
+# Given the arrays' sizes and the limit, both in MiB, return the list of the buckets' sizes. Anything left at the end
+# goes as a last bucket. About seven lines. If you are stuck, try `hint("bucket_sizes")`.
 
 
 # %%
@@ -96,14 +101,18 @@ def bucket_sizes(sizes, limit):
 check("bucket_sizes", bucket_sizes)
 
 # %% [markdown]
-# Larger models we can only time. A **transformer** reads sequences of **tokens**, or pieces of words,
-# and holds each token as `width` numbers. Each layer has an **attention** block, in which tokens look at one another, and an **MLP**, two
-# matrices that treat each token alone. Together they have 12 × width² weights, or **parameters**. Two more matrices, one at each end of the model,
-# have a row for each of the 32,000 tokens in its **vocabulary**.
+# A language model is too large to train here, but we can work out how long its step takes. The usual design is the
+# **transformer**. It reads sequences of **tokens**, or pieces of words, and holds each token as a row of `width`
+# numbers.
 #
-# A token costs about six **FLOPs** (floating-point operations) for each parameter: two forwards and four backwards. `training_step`
-# counts them, assumes that a GPU sustains 400 trillion a second (`tflops=400`), and asks `nm.predict` how long each call takes. We
-# begin on 64 H100s, with two sequences each and a huge bucket limit.
+# Each layer has two halves. In **attention**, the tokens look at one another. Then an **MLP** (multi-layer perceptron)
+# puts each token through two matrices. Together the halves have 12 × width² weights, which are also called
+# **parameters**. Two more matrices, one at each end of the model, have a row for each of the 32,000 tokens in its
+# **vocabulary**.
+#
+# A token costs about six **FLOPs** (floating-point operations) for each parameter: two forwards and four backwards.
+# `training_step` counts them, assumes that a GPU sustains 400 trillion a second (`tflops=400`), and asks `nm.predict`
+# how long each call takes. We begin on 64 H100s, with two sequences each and a huge limit on the buckets.
 
 # %%
 cluster = nm.Cluster.preset("dgx-h100", nodes=8)
@@ -114,8 +123,9 @@ print(
 step_timeline(training_step(small, cluster, batch=2, bucket="1 GiB"), memory=False)
 
 # %% [markdown]
-# All the GPUs do the same, so we draw one. The first gradient is a vocabulary matrix's, and all its 62.5 MiB go into the "1 MiB" bucket.
-# The rest share the second, for which the GPU waits a quarter of the step.
+# All the GPUs do the same, so we draw only one. The first gradient to be ready is that of a vocabulary matrix, and all
+# its 62.5 MiB go into the "1 MiB" bucket. Everything else goes into the second bucket, whose call cannot start until
+# the backward pass is over. The GPU waits for it for a quarter of the step.
 #
 # > **Predict.** With smaller buckets, the calls start sooner. Go down from 1 GiB to 1 MiB: does the step keep getting
 # > shorter, turn round, or level off?
@@ -139,8 +149,12 @@ steps = {size: training_step(small, cluster, batch=2, bucket=size) for size in s
 bucket_curve(steps)
 
 # %% [markdown]
-# Follow the dashed line leftwards. The bytes are always the same, but every call pays its fixed cost again, until the calls outlast the backward pass and a queue forms.
-# On the right they are cheapest, but start too late. So **the best bucket size is in the middle**. (Gradients are never split, so two limits can give equally many calls: hence the flat stretches.)
+# The dashed line is the time of all the calls together. It climbs towards the left, although the bytes are always the
+# same, because every call pays the fixed cost again. Once the calls outlast the backward pass, a queue forms. On the
+# right the calls are at their cheapest, but they start too late.
+#
+# So **the best bucket size is in the middle**, here at 64 MiB. (The curve has flat stretches because arrays are never
+# split, so that two limits can give the same number of calls.)
 #
 # ### Exercise 2: When does the step end?
 #
@@ -161,12 +175,16 @@ def last_call_ends(ready, calls):
 check("last_call_ends", last_call_ends)
 
 # %% [markdown]
-# For n equal buckets we can do it by hand. Let the backward pass take C, let moving all the bytes take M, and let a call cost α on top. If the network keeps
-# up, only the last call is exposed. If it does not, it works without a break from the moment that the first bucket is ready. From the start of the backward pass,
+# With equal buckets we can do this by hand. They are chapter 02's pieces over again, so let there be S of them. Let the
+# backward pass take a time C, and let moving all the bytes take M. Each call costs α on top. Take care: here α is **per
+# call**, and includes all the hops of an AllReduce, so it is far larger than the α of one message.
 #
-# $$T = \max\left(\underbrace{C + \frac{M}{n} + \alpha}_{\text{it keeps up}},\ \underbrace{\frac{C}{n} + M + n\alpha}_{\text{it falls behind}}\right)$$
+# If the network keeps up, only the last call is exposed. If it falls behind, it works without a break from the moment
+# that the first bucket is ready. Counting from the start of the backward pass, the last call ends at
 #
-# We take α and M from the straight line through two of `nm.predict`'s times.
+# $$T = \max\left(\underbrace{C + \frac{M}{S} + \alpha}_{\text{it keeps up}},\ \underbrace{\frac{C}{S} + M + S\alpha}_{\text{it falls behind}}\right)$$
+#
+# We find α and M as in chapter 02, from the straight line through two times.
 #
 # > **Predict.** More sequences on each GPU make C larger, and leave M and α alone. Which will then hurt less: buckets that are too small, or too large?
 
@@ -174,13 +192,13 @@ check("last_call_ends", last_call_ends)
 short, long = (nm.predict("all_reduce", size * MiB, cluster, dtype="float16").time_us for size in (8, 512))
 per_mib = (long - short) / (512 - 8)
 alpha, M = short - 8 * per_mib, 2 * small.parameters / MiB * per_mib
-print(f"α = {format_time(alpha)} and M = {format_time(M)} (simulated)")
+print(f"α = {format_time(alpha)} per call, and M = {format_time(M)} (simulated)")
 
 
 def formula(step):
     forward, C = step.compute_us / 3, step.compute_us * 2 / 3
-    n = sum(kernel.call is not None for kernel in step.kernels)
-    return forward + max(C + M / n + alpha, C / n + M + n * alpha)
+    S = sum(kernel.call is not None for kernel in step.kernels)
+    return forward + max(C + M / S + alpha, C / S + M + S * alpha)
 
 
 def draw_curve(batch):
@@ -191,21 +209,24 @@ def draw_curve(batch):
 explore(draw_curve, batch=Slider([1, 2, 4, 8], 2, label="Sequences per GPU"))
 
 # %% [markdown]
-# The formula has the right shape, though real buckets are unequal. With eight sequences the backward pass hides almost anything, and the left of the curve goes flat.
-# This is chapter 02's pipelined broadcast in another guise: more pieces overlap better, and each pays α. The best n depends on C, M and α, so no default suits every job.
+# The formula has the right shape, though real buckets are unequal. As in the pipelined broadcast, more pieces overlap
+# better, but each pays α. With eight sequences the backward pass hides almost anything, so small buckets stop hurting
+# and the left of the curve goes flat. The best S depends on C, M and α, and no default can suit every job.
 #
-# > **A common belief.** Overlapped communication is free, and our timelines assume so. But NCCL's work is a kernel too, with one block of threads for each
-# > channel (`src/enqueue.cc`), and those blocks take processors away from your arithmetic. A real backward pass can run slower while a call is under way.
+# Our timelines treat a hidden call as free. They leave out the SMs that it takes from the backward pass
+# ([chapter 01](01_wires.ipynb)).
 #
 # ## When the model does not fit
 #
-# Each parameter needs 2 bytes for itself and 2 for its gradient. The **optimiser**, the rule that turns gradients into updates, commonly keeps 12 more:
-# a 32-bit copy and two running averages. At 16 bytes each, five billion parameters fill an H100's 80 GB. And the forward pass must also save its
-# intermediate results, the **activations**, for the backward pass.
+# Each parameter needs 2 bytes for itself and 2 for its gradient. The **optimiser**, the rule that turns gradients into
+# updates, commonly keeps 12 more: a 32-bit copy and two running averages. At 16 bytes each, five billion parameters
+# fill an H100's 80 GB. And the forward pass must also save its intermediate results, the **activations**, for the
+# backward pass.
 #
-# Yet under DDP, all k ranks store the same numbers and make the same update. An AllReduce is a ReduceScatter followed by an AllGather. Stop half way, and
-# each rank has the summed gradient for a k-th of the parameters, its **shard**. Let it update only those, and gather the new *weights*. This is
-# **ZeRO**, in three strengths:
+# Yet under DDP, all k ranks store the same numbers and make the same update. Chapter 03's exercise 2 showed a way out.
+# After a ReduceScatter, each rank has the summed gradient for a k-th of the parameters, its **shard**. It updates only
+# those, and an AllGather shares the new *weights*. So a rank need not store what it never uses. This is **ZeRO**, the
+# zero redundancy optimiser, and it comes in three strengths.
 #
 # | | A rank keeps only its shard of | Calls in a step |
 # |:--|:--|:--|
@@ -238,14 +259,16 @@ by_sharding = {
 compare_steps("Sharding", by_sharding)
 
 # %% [markdown]
-# DDP's time is only a yardstick, since it does not fit. FSDP nearly matches it in a tenth of the memory. ZeRO 1 and 2 send less and yet take longer,
-# because our versions gather the new weights at the end, with nothing to hide behind. FSDP **prefetches**: while one layer computes, it gathers the next.
+# FSDP takes only 2% longer than DDP, in a tenth of the memory. (DDP's time is just a yardstick, since it does not fit.)
+# ZeRO 1 and 2 send less than FSDP and yet take longer, because our versions gather the new weights at the end, with
+# nothing to hide behind. FSDP **prefetches**: while one layer computes, it gathers the next.
 
 # %%
 step_timeline(by_sharding["fsdp"], "FSDP: the first 9 ms", until_us=9_000)
 
 # %% [markdown]
-# > **Predict.** Give each GPU a NIC, or network card, of 200 Gb/s (gigabits). What happens to FSDP's step if you double that speed? And if you halve it?
+# > **Predict.** Give each GPU a NIC of 200 Gb/s. What happens to FSDP's step if you double that speed? And if you halve
+# > it?
 
 
 # %%
@@ -261,24 +284,41 @@ explore(
 )
 
 # %% [markdown]
-# Watch the line marked Time. At 400 Gb/s the calls run for a quarter less, yet the step gains only 1%: they were already hidden. That was your wasted week. At 100 the step nearly doubles, because a layer now
-# takes longer to fetch than to use. A larger batch cures that, at a price in memory: computation grows with the number of tokens, and the weights do not.
+# Read the line marked *Time* under the picture. At 400 Gb/s the calls take a quarter less time, yet the step gains only
+# 1%, because they were already hidden. That is why your week's work made no difference.
+#
+# At 100 Gb/s the step nearly doubles, because a layer now takes longer to fetch than to use. A larger batch cures that,
+# at a price in memory: more tokens mean more computation to hide behind, but no more weights to fetch.
 #
 # ## A step as a schedule
 #
-# Our timeline treats a call as one solid bar. To see two calls meet on a wire, or try an unbuilt network, you need the messages inside.
-# The paper's authors built **ATLAHS** for this. It traces a real job and takes each call apart by the algorithms of chapters 09 and 10. Whether an algorithm's loops are pipelined
-# decides which pieces may overlap. They report predicted run times within 5% of real ones (quoted: the evidence is in a separate paper).
+# Our timeline treats a call as one solid bar. To see two calls compete for a wire, or to try a network that has not
+# been built, you need the messages inside the bars.
 #
-# The pieces are written in **GOAL**, the Group Operation Assembly Language. It has three operations: `send`, `recv`, and `calc`, a computation of so many nanoseconds.
-# Line order does not decide what runs first. An operation waits for those that it `requires`, and for its **lane**, which does one thing at a time: lane 0, unless you write `cpu 1`, say.
-# A `recv` does not hold its lane while it waits. A `send` ends as soon as the network port takes the message, and the port works on alone.
+# The paper's authors built a set of tools for this, called **ATLAHS**. It traces a real job, and takes each call apart
+# by the algorithms of chapters 09 and 10. Whether an algorithm is pipelined decides which of its messages may overlap.
+# They report predicted run times within 5% of real ones (quoted: the evidence is in a separate paper).
 #
-# The **LogGOPS** model prices each message: it takes G to leave for each byte after the first, and then flies for L. Its other letters play no part in our example:
+# The result is written in **GOAL**, the Group Operation Assembly Language, which has only a few rules.
 #
-# | o, O | g | P | S |
-# |:--|:--|:--|:--|
-# | a lane's time per message, and per byte | a port's time per message | the number of ranks | larger sends wait for their receiver |
+# - There are three operations: `send`, `recv`, and `calc`, a computation of so many nanoseconds.
+# - The order of the lines does not decide what runs first. An operation waits for those that it `requires`.
+# - It also waits for its **lane**, which, like a stream, does one thing at a time. That is lane 0, unless you name
+#   another, as in `cpu 1`.
+# - A `recv` does not hold its lane while it waits. A `send` ends as soon as the port takes the message, and the port
+#   then works on alone.
+#
+# To replay a schedule we need a price for each message. That comes from **LogGOPS**, a relative of the α-β model which
+# is named after its letters. Only L and G matter in our example. Beware of its S, which is a size in bytes and has
+# nothing to do with our number of pieces.
+#
+# | Letter | Meaning |
+# |:--|:--|
+# | L | The flight time, as in chapter 05 |
+# | o, O | A lane's time for each message, and for each byte |
+# | g, G | A port's time for each message, and for each byte after the first: our α and 1/B |
+# | P | The number of ranks: our k |
+# | S | The size above which a send waits for its receiver |
 #
 # > **Predict.** Below, 1,001 bytes (`1001b`) take 1,000 ns to leave and 500 to fly. When does each rank finish?
 
@@ -300,13 +340,18 @@ read requires fetch
 print("Finishing times in ns:", evaluate(schedule, LogGOPS(L=500, o=0, g=0, G=1)).finish_ns)
 
 # %% [markdown]
-# The port takes the message at 2,000 ns, which ends rank 0's work. It arrives at 3,500 ns, and reading it takes 400 more. Rank 1's tidying was free.
+# The port takes the message at 2,000 ns, which ends rank 0's work. It arrives at 3,500 ns, and reading it takes 400
+# more. Rank 1's `tidy` delayed nothing, because it ran while the message was still awaited.
 #
 # ### Exercise 4: Overlap, in GOAL
 #
-# Two GPUs can do an AllReduce by simply swapping their buckets. Write one rank's step, as a list of the lines between its braces. `buckets` is a list of pairs `(ns, size)`. Each
-# bucket takes one `calc` of `ns`, after the bucket before it, and is then sent to `peer` as `size` bytes. The `update` must wait until all gradients, this rank's and the peer's, are there. Keep calcs on
-# lane 0 and messages on lane 1, and let nothing wait without need. Define a label before you name it in a `requires`, with one dependency to a line. About ten lines.
+# Two GPUs can do an AllReduce by swapping their buckets, as in chapter 08's `swap_and_add`. Write one rank's step, as a
+# list of the lines between its braces. `buckets` is a list of pairs `(ns, size)`. About ten lines.
+#
+# - Each bucket takes one `calc` of `ns`, after the bucket before it, and is then sent to `peer` as `size` bytes.
+# - The `update` must wait until all the gradients are there, both this rank's and the peer's.
+# - Keep calcs on lane 0 and messages on lane 1, and let nothing wait without need.
+# - Define a label before you name it in a `requires`, and write one dependency to a line.
 
 
 # %%
@@ -329,7 +374,9 @@ def goal_step(peer, buckets):
 check("goal_step", goal_step)
 
 # %% [markdown]
-# `step.goal()` does the same for any step, down to the last message of each ring. Here are two small jobs, the second with two streams of calls (the optional part explains `tensor`).
+# `step.goal()` does the same for any step, down to the last message of each ring. We replay two small jobs. The first
+# makes all its calls in one stream, and the second in two. (The optional part explains `tensor`, which adds the
+# second.)
 
 # %%
 tiny = Transformer(layers=4, width=256, heads=8, sequence=256, vocabulary=512)
@@ -340,20 +387,22 @@ for name, tensor in [("One stream of calls", 1), ("Two streams", 4)]:
     print(f"{name}: LogGOPS takes {replayed_us / step.time_us:.2f} times as long as our timeline")
 
 # %% [markdown]
-# With one stream the simulations agree, as they should with the same α and B. With two, LogGOPS sees what our bars cannot: messages queue at one
-# port. So read our timelines as hopeful.
+# With one stream the two simulations agree, as they should with the same α and B. With two, LogGOPS sees what our bars
+# cannot: messages from both streams queue at one port. So when calls run side by side, our timelines are too hopeful.
 #
 # **That is the end of the core.** Go to the [recap](#Recap), or read on.
 #
 # ## Optional: three ways to cut a model
 #
-# So far each GPU has done all the arithmetic for its tokens. Divide that work, and activations must travel, while
-# the next computation waits.
+# So far each GPU has done all the arithmetic for its own tokens. A very large model needs several GPUs to share that
+# work, and their number is called the **degree**. Now activations must travel as well, and the next computation has to
+# wait for them.
 #
 # ### Across a layer
 #
-# In **tensor parallelism**, a group of GPUs work on the same tokens, each with a part of every matrix. The group's size is its **degree**. An MLP computes `relu(x @ up) @ down`, where
-# the ReLU replaces negative numbers by 0. `up` turns each token into a longer row of **hidden** numbers, and `down` shortens it again.
+# In **tensor parallelism**, several GPUs work on the same tokens, each with a part of every matrix. An MLP computes
+# `relu(x @ up) @ down`. The matrix `up` turns each token into a longer row of **hidden** numbers, the function ReLU
+# replaces the negative ones by 0, and `down` shortens the row again.
 #
 # ### Exercise 5: Cut an MLP
 #
@@ -371,7 +420,9 @@ def split_mlp(up, down, rank, k):
 check("split_mlp", split_mlp)
 
 # %% [markdown]
-# Attention can be cut likewise, by its independent **heads**. So a layer makes two AllReduces forwards and two backwards. Each group has its own examples, and the pictures call the number of groups `data`.
+# Attention can be cut likewise, since it consists of independent sections (the code's `heads`). So a layer makes two
+# AllReduces forwards and two backwards. With degree 8, our 64 GPUs form eight sets. Each set has its own examples, and
+# data parallelism joins the sets as before. The pictures call their number `data`.
 #
 # > **Predict.** We raise the degree and the batch together, so that a GPU's arithmetic stays the same. A node has eight GPUs. How much of the step will be exposed at degree 8: 10%, 30% or 60%? And at 32?
 
@@ -382,9 +433,11 @@ by_degree = {
 compare_steps("Tensor degree", by_degree)
 
 # %% [markdown]
-# Each of these calls holds up the next block, and grows with the batch. So even inside a node, on NVLink, nearly a third of the step is exposed. At 32 the group
-# spans four nodes, and waits for longer than it works. This is why tensor groups usually stay within a node. Memory rises again because our batch grows, and
-# some activations stay whole on every GPU.
+# Each of these calls holds up the next half of a layer, and it grows with the batch. So even at degree 8, on NVLink,
+# nearly a third of the step is exposed. At 32 a set spans four nodes, and waits for longer than it works. This is why
+# tensor parallelism usually stays within a node.
+#
+# Memory rises again in the last rows because our batch grows, and some activations stay whole on every GPU.
 #
 # ### Between layers
 #
@@ -407,15 +460,19 @@ def draw_pipeline(count):
 explore(draw_pipeline, count=Slider([1, 2, 4, 8, 16, 32], 4, label="Micro-batches"))
 
 # %% [markdown]
-# The numbers on the bars are micro-batches. The sends are tiny, which makes this the cut for a slow network. It costs the **bubble**, the wait while the pipeline fills and drains. With p stages and m micro-batches, a GPU works for m turns out of
-# m + p - 1. So four micro-batches leave it idle for 3/7 of the step, and under a tenth takes 28.
+# The numbers on the bars are micro-batches. The sends are tiny, so this way of cutting suits a slow network. Its price
+# is the **bubble**, the wait while the pipeline fills and drains. With p stages and m micro-batches, a GPU works for m
+# turns out of m + p − 1. So four micro-batches leave it idle for 3/7 of the step, and it takes 28 to bring that under a
+# tenth.
 #
 # ### Among experts
 #
-# A **mixture of experts** has many MLPs in each layer, and sends each token to only a few. In **expert parallelism**, the experts are dealt out among a group of
-# GPUs. An all-to-all, in which each rank has a different message for every other, takes the tokens to their experts, and a second brings them home.
+# A **mixture of experts** has many MLPs in each layer, the experts, and sends each token to only a few of them. In
+# **expert parallelism**, the experts are dealt out among several GPUs. One all-to-all takes the tokens to their
+# experts, and a second brings them home.
 #
-# > **Predict.** There are 64 experts and 64 GPUs. A larger group means that more tokens leave their node. Is the step fastest with a degree of 1, 8, 16 or 64?
+# > **Predict.** There are 64 experts and 64 GPUs. The higher the degree, the more tokens leave their node. Is the step
+# > fastest with a degree of 1, 8, 16 or 64?
 
 # %%
 mixture = Transformer(layers=16, width=2048, heads=16, experts=64, active_experts=2)
@@ -423,16 +480,21 @@ by_degree = {degree: training_step(mixture, cluster, expert=degree, batch=4) for
 compare_steps("Expert degree", by_degree)
 
 # %% [markdown]
-# With a small degree, each expert has many copies, too many to fit, whose enormous gradients must be summed. With a large one there are few copies or none, but nearly every token crosses the
-# network, while the GPU waits. Once more the best is in between. We assume equally popular experts; really the busiest sets the pace.
+# Once more the best is in between, at 16. With a low degree, each expert has many copies. They take too much memory,
+# and their enormous gradients must be summed. With a high degree there is little or nothing to sum, but nearly every
+# token crosses the network while the GPU waits. We assume that all experts are equally popular. In a real job, the
+# busiest sets the pace.
 #
 # ### Exercise 6: Lay out a large job
 #
-# You have 65 billion parameters, 256 H100s and modest NICs of 100 Gb/s. A step must get through 256 sequences, so fewer data-parallel ranks means more micro-batches for each. Choose the tensor and pipeline degrees (1, 2, 4 or 8) and the
-# sharding. Budget: 64 GiB on the fullest GPU, and a step within 4% of the best that fits. Three lines.
+# You have 65 billion parameters, 256 H100s and modest NICs of 100 Gb/s. Choose the tensor and pipeline degrees (1, 2, 4
+# or 8) and the sharding. Budget: 64 GiB on the fullest GPU, and a step within 4% of the best that fits. Three lines.
+# Explore with the sliders, and keep three things in mind.
 #
-# ZeRO 2 and FSDP repeat calls for every micro-batch, while DDP and ZeRO 1 add the gradients up first. And a deeper pipeline divides the weights but not the activations: its first stage
-# has fewer layers, but holds more micro-batches.
+# - A step must get through 256 sequences, so higher degrees mean more micro-batches for each GPU.
+# - ZeRO 2 and FSDP repeat their calls for every micro-batch, while DDP and ZeRO 1 add the gradients up first.
+# - A deeper pipeline divides the weights but not the activations: its first stage has fewer layers, but holds more
+#   micro-batches.
 
 # %%
 large = Transformer(layers=80, width=8192, heads=64, sequence=4096)
@@ -461,8 +523,9 @@ check("choose_layout", layout)
 # %% [markdown]
 # <details><summary>Once you have passed: which layout is best, and why?</summary>
 #
-# ZeRO 1 shards the optimiser's state, and pays only once a step. With it, tensor degree 2 never fits, and 8 exposes too many calls. At 4, four stages are the fewest that fit, and
-# eight lengthen the bubble.
+# ZeRO 1 shards the optimiser's state, and pays for its calls only once a step. With it, a tensor degree of 2 never
+# fits, and one of 8 exposes too many calls. With a tensor degree of 4, four stages are the fewest that fit, and eight
+# only lengthen the bubble.
 #
 # </details>
 #
@@ -478,13 +541,14 @@ check("choose_layout", layout)
 #
 # - Only exposed communication costs time. Look at the timeline before you mend the network.
 # - Small buckets pay a call's fixed cost too often, and large ones start too late.
+# - Sharding divides the model's memory among the ranks. FSDP pays with extra calls, most of which can be hidden.
 # - GOAL describes a job as sends, receives and calcs, to replay on any network.
 #
 # ## Questions you can now answer
 #
 # <details><summary>Why are my AllReduces larger than <code>bucket_cap_mb</code>?</summary>
 #
-# DDP never splits a gradient, so the last one in may overshoot the limit.
+# DDP never splits an array of gradients, so the last one in may overshoot the limit.
 # ([Asked on GitHub](https://github.com/pytorch/pytorch/issues/48880).)
 #
 # </details>
@@ -496,15 +560,8 @@ check("choose_layout", layout)
 #
 # </details>
 #
-# <details><summary>Can an overlapped AllReduce slow my backward pass down?</summary>
-#
-# Yes. NCCL's blocks run on the same processors as your kernels, a cost that this chapter's timelines leave out.
-# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/689).)
-#
-# </details>
-#
 # ## Read on
 #
-# - [Chapter 14](14_different_bits.ipynb) looks into the rounding that we waved away, and [chapter 15](15_hangs.ipynb) into steps that never end.
+# - [Chapter 14](14_different_bits.ipynb) looks into what a new order of additions does to a sum, and [chapter 15](15_hangs.ipynb) into steps that never end.
 # - [A training step](../docs/training.md) lists every setting and assumption.
 # - Section VI of [the paper](https://arxiv.org/abs/2507.04786), and [the ATLAHS paper](https://arxiv.org/abs/2505.08936).

@@ -145,12 +145,12 @@ EXERCISES = [
                     :-1
                 ]: "The last bucket goes even if not full.",
                 lambda sizes, limit: [*_bucket_sizes(sizes, limit), 0]: "Leave out an empty last bucket.",
-                lambda sizes, limit: [2, 20, 10]: "Add the gradient first, and only then look at the limit.",
+                lambda sizes, limit: [2, 20, 10]: "Add the array first, and only then look at the limit.",
             },
             tried="buckets that overflow, fill exactly and stay part empty",
         ),
         hints=[
-            "Keep a running total. Add each gradient to it, and then ask whether the bucket is full.",
+            "Keep a running total. Add each array's size to it, and then ask whether the bucket is full.",
             "The limit is 1 while your list of closed buckets is empty. After the loop, something may be left over.",
         ],
         forbidden=[buckets],
@@ -205,7 +205,7 @@ EXERCISES = [
                     3 * 20 * 15 / 16,
                     wrong={
                         37.5: "The weights are dropped after the forward pass, so they are gathered twice.",
-                        60: "Nearly. A rank sends (k-1)/k of the buffer in each call.",
+                        60: "Nearly. A rank sends (k − 1)/k of the buffer in each call.",
                         112.5: "An AllGather or a ReduceScatter is only half an AllReduce.",
                         450: "The optimiser's state never travels. Weights and gradients have 2 bytes each.",
                     },
@@ -216,7 +216,7 @@ EXERCISES = [
         ),
         hints=[
             "With ten billion parameters, each byte per parameter is 10 GB.",
-            "In a ring AllGather or ReduceScatter of N bytes, a rank sends (k-1)N/k. Here N is 20 GB in all.",
+            "In a ring AllGather or ReduceScatter of N bytes, a rank sends (k − 1)N/k. Here N is 20 GB in all.",
         ],
     ),
     Exercise(
