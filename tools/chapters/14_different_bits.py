@@ -2,8 +2,8 @@
 # # 14 · Same sum, different bits
 #
 # You run a training job twice, with the same data and the same seeds, and the model's error falls identically, to the last digit.
-# Then you make one harmless change: you pack the gradients into larger buffers before the AllReduce. Now the runs
-# part in the seventh digit, and a thousand steps later you can see daylight between them. Nothing is broken. The same
+# Then you make one harmless change: you pack the gradients into larger buckets before the AllReduce. Now the runs
+# differ in the seventh digit, and a thousand steps later their curves have visibly parted. Nothing is broken. The same
 # numbers were added in another order, and you will learn to say exactly which.
 #
 # By the end you can
@@ -375,6 +375,8 @@ Table(["Ranks", "Type", "Every share", "Sum, then divide", "avg"], rows, "Two wa
 # averages can differ even with the same brackets.
 #
 # </details>
+#
+# Here is the simulator's arithmetic. Find the scaling in `prepare`, and the division in `finish`.
 
 # %%
 show_source(Reducer)

@@ -66,7 +66,7 @@ WaitReport(attempt(skip_one, [False, True, False, False]).stall)
 #
 # ## When ranks disagree
 #
-# How does NCCL know that your AllReduce and mine belong together? It doesn't. Each rank works out a schedule from its own
+# How does NCCL know that your AllReduce and mine belong together? It does not. Each rank works out a schedule from its own
 # arguments, and takes whatever comes next out of the FIFO. **Calls pair by order alone**: my seventh collective on a
 # communicator meets your seventh, whatever they are.
 #
@@ -83,7 +83,8 @@ recorded_mistakes()
 # What does each receiver wait for? The large call uses Simple, which counts slots and never asks how full they are.
 # In our replay both ranks send eight slices, rank 0's of 512 KiB and rank 1's of 1 MiB. Every wait is met, and rank 1 reads
 # half of each slice from memory that nobody wrote. The small call uses LL, which waits for a flag beside every piece of
-# data, so a few missing elements stop it for ever. **Out by one hangs; out by a million finishes.**
+# data, so a few missing elements stop it for ever. **So a count that is out by one hangs, while one that is out
+# by a million finishes.**
 #
 # With sum against max, each rank applied its own operator to half the array. And 1065353216 is the float 1.0 read as an
 # int32: add the integer 2, read it as a float, and you have 1.0000002.
@@ -285,7 +286,7 @@ Fold("The wait graph and the full report", WaitReport(stall))
 # ### Exercise 4: The ragged evaluation
 #
 # Eight test examples have been shared among three ranks. Every rank should return all the float32 scores in one array,
-# in rank order, with nothing lost or added. A score can be any value, even NaN (not a number), and a rank may have none.
+# in rank order, with nothing lost or added. A score can be any value, even NaN, and a rank may have none.
 # Budget: a rank may contribute as many values as the longest array holds, plus four. About ten lines.
 #
 # > **Predict.** The ranks hold 3, 3 and 2 scores, and the protocol is Simple. Will the job hang?
@@ -498,7 +499,7 @@ check("mend_survive", survive)
 # | Do matching calls wait in a circle? | In those logs, look for ungrouped sends, and for communicators used in different orders | Exercise 3 |
 # | Is it the network? | Run nccl-tests on the same nodes. If that fails too, halve the set until you have the culprit | Bad links and settings |
 #
-# Exercise 2 appears in no row. And a longer timeout helps only if somebody is merely late.
+# Exercise 2 appears in no row, because no log of calls can show its bug. And a longer timeout helps only if somebody is merely late.
 #
 # ## Recap
 #
