@@ -1,9 +1,10 @@
 # %% [markdown]
 # # 16 · Read your own cluster
 #
-# On Monday your two nodes summed a gigabyte of gradients in about a hundredth of a second. On Tuesday somebody rebuilt the
-# container, and now it takes a tenth. Nothing has crashed, the sums are right, and there is no warning anywhere. All you
-# have is hundreds of lines of log from each day. NCCL did tell you what went wrong, but it told you by leaving a word out.
+# On Monday your two nodes summed a gigabyte of gradients in about a hundredth of a second. On Tuesday somebody rebuilt
+# the container, the package of software in which your job runs, and now it takes a tenth. Nothing has crashed, the sums
+# are right, and there is no warning anywhere. All you have is hundreds of lines of log from each day. NCCL did tell you
+# what went wrong, but it told you by leaving a word out.
 #
 # By the end you can
 #
@@ -16,6 +17,7 @@
 
 # %%
 from collections import Counter
+from dataclasses import replace
 
 from IPython.display import display
 
@@ -34,10 +36,9 @@ from ncclmini.viz.report import draw_report
 # A diagnosis asks three questions, in order. What should this hardware do? What does it do? And what did NCCL decide? People
 # like to skip the first, and then spend a week tuning a machine that was already at its limit.
 #
-# Recall that **busbw** is the speed that every link of a ring would need to finish in the time observed. So it can be compared
-# with the wires directly. A ring passes from GPU to GPU inside each node, and from node to node through the network cards, or
-# **NICs**. Different channels, NCCL's parallel copies of the ring, can use different NICs. We call the best busbw that the wires
-# allow a ring its **ceiling**.
+# The yardstick is chapter 02's busbw, because for a ring it can be compared with the wires directly. We call the best
+# busbw that the wires allow a ring its **ceiling**. To find it, think of where chapter 04's rings go, and of how many
+# can run at once.
 #
 # ### Exercise 1: The ceiling
 #
@@ -57,8 +58,9 @@ def busbw_ceiling(nodes, nvlink, nics, nic_gbps):
 check("busbw_ceiling", busbw_ceiling)
 
 # %% [markdown]
-# Try it on real machines. A DGX A100 has 240 GB/s of NVLink and eight NICs of 200 Gb/s. A DGX H100 has 370 GB/s and eight of 400. A GH200 node's
-# limit is its four NICs of 200. The table has [other people's measurements](../data/README.md) with nccl-tests, NVIDIA's benchmark.
+# Try it on real machines. A DGX A100 has 240 GB/s of NVLink and eight NICs of 200 Gb/s. A DGX H100 has 370 GB/s and
+# eight NICs of 400 Gb/s. A GH200 node is limited by its four NICs of 200 Gb/s. The table has
+# [other people's measurements](../data/README.md) of all three.
 #
 # > **Predict.** How close to its ceiling does a healthy machine get: a half, three quarters, or nine tenths? Can it go above?
 
@@ -74,9 +76,17 @@ healthy_ends(
 )
 
 # %% [markdown]
-# One DGX A100 has a ceiling of 240 GB/s and two have 200, the GH200s 100, and the DGX H100s 370. The first four rows reach 85 to 95% of that. The last goes through the roof, because it need not
-# run a ring: its switches can add ([chapter 11](11_help_from_the_switch.ipynb)), and on just two nodes a tree sends less over the network. So take the ceiling as a yardstick for 1 GiB or more. Above three
-# quarters of it, look for your problem elsewhere. Below half, something is wrong. In between, compare with a prediction. Keep the small end in mind too: 1 KiB takes some tens of microseconds.
+# The ceilings of the first four rows are 240, 200, 100 and 370 GB/s, and the machines reach 85 to 95% of them. The last
+# row is well above its 370, because it need not run a ring: as [chapter 11](11_help_from_the_switch.ipynb) showed, two
+# nodes flatter a network. To test the network itself, set `NCCL_ALGO=Ring` for that one run.
+#
+# That gives us a rule of thumb for calls of 1 GiB or more.
+#
+# - Above three quarters of the ceiling, look for your problem elsewhere.
+# - Below half of it, something is wrong.
+# - In between, compare with `nm.predict`.
+#
+# Remember the small end too: on a healthy machine, 1 KiB takes some tens of microseconds.
 #
 # ## One word
 #
@@ -88,8 +98,8 @@ healthy_ends(
 #     all_reduce_perf -b 1K -e 1G -f 2 -g 1 > tuesday.txt
 # ```
 #
-# Our patient is a pair of DGX A100s. **Its tables and logs are simulated**, like those of all this chapter's cases, and so we know the right answers. `nm.read` takes such
-# text, or a file's name, and draws what it finds.
+# Your two nodes are DGX A100s. **Their tables and logs are simulated**, like those of all this chapter's cases, and so
+# we know the right answers. `nm.read` takes such text, or a file's name, and draws what it finds.
 
 # %%
 nm.read(tuesday.table())
@@ -112,8 +122,9 @@ for log in (before, after):
     print(next(line for line in log.splitlines() if "[send]" in line))
 
 # %% [markdown]
-# The word is `IB`. Where NCCL once used InfiniBand's **RDMA**, in which a NIC reads and writes memory by itself, it now uses ordinary sockets, and the CPUs
-# copy every byte. `GDRDMA` went with it. That stands for **GPUDirect RDMA (GDR)**, in which the memory is the GPU's own, and there is no GDR without RDMA. (The `0` only says which NIC was used, counting in a list that a real log prints near its start.)
+# Two words have gone, and the one that matters is `IB`. NCCL has fallen back from RDMA to
+# [chapter 07](07_between_nodes.ipynb)'s sockets, so the CPUs now copy every byte. `GDRDMA` merely went with it, since
+# there is no GPUDirect RDMA (GDR) without RDMA.
 #
 # We made Tuesday with `NCCL_IB_DISABLE=1`. In real life the new container lacks the RDMA libraries, or cannot see `/dev/infiniband`. NCCL tries
 # each network that it knows and takes the first that works. Sockets always work, so to NCCL this is a success.
@@ -129,13 +140,20 @@ for name, job in {"Monday": monday, "no GDR": FAULTS["no GDR"], "Tuesday": tuesd
     print(f"{name:8} {via:16} busbw {timing.busbw:3.0f} GB/s at 1 GiB, time × {slowdown:.1f} (simulated)")
 
 # %% [markdown]
-# Without GDR, the data detours through host memory, and two GPUs and two NICs share one PCIe link to get there. That leaves a ring
-# about a quarter of its speed, but on two nodes a tree sends half as much over the network, so the time only doubles. Without `IB` it is **ten times** Monday's. The exact factor rests on the speed that we assume for a CPU's copying, and yours will differ.
+# Without GDR, the data detours through host memory, and two GPUs and two NICs share one PCIe link to get there. That
+# leaves a ring about a quarter of its speed. But on two nodes a tree sends about half as much over the network, so the
+# time only doubles.
 #
-# > **A common belief.** "If NCCL could not use the fast network, it would warn me." It reports the fallback at the level `INFO`, which is off by default. Set
-# > `NCCL_NET=IB`, or your network plugin's name, and it will refuse to start on anything else (`src/plugin/net.cc`).
+# Without `IB`, the time is **ten times** Monday's. The exact factor rests on the speed that we assume for a CPU's
+# copying, and yours will differ.
 #
-# You will not always have Monday's log to compare with. But a log is mostly the same few lines over and over, so you can count them.
+# > **A common belief.** "If NCCL could not use the fast network, it would warn me." It reports the fallback at the
+# > level `INFO`, which is off by default. Set `NCCL_NET=IB`, or whatever your log calls the fast network, and it will
+# > refuse to start on anything else (`src/plugin/net.cc`).
+#
+# You will not always have Monday's log to compare with. But a log is mostly the same few lines over and over, so you
+# can count them. Each connection is logged when it is made, and only then, even if a channel's ring and tree both use
+# it.
 #
 # ### Exercise 2: Boil a log down
 #
@@ -174,8 +192,8 @@ def tally_connections(log):
 check("tally_connections", tally_connections)
 
 # %% [markdown]
-# The package's reader does the same with more patience, and `explain()` turns the result into **findings**. Each gives the lines that it rests on, so that you can
-# check it, and something to try.
+# `nm.read` does the same for every kind of line, and its `explain()` turns the result into **findings**. Each finding
+# quotes the lines that it rests on, so that you can check it, and suggests something to try.
 
 # %%
 nm.read(after).explain()
@@ -183,9 +201,11 @@ nm.read(after).explain()
 # %% [markdown]
 # ## The shape of a fault
 #
-# Why ask for a table of many sizes, when one number showed that Tuesday was slow? Because a call's time is roughly a fixed cost plus bytes over bandwidth. The small end of the table
-# measures the first and the large end the second, and a fault may damage either. Here are six faults on Monday's machine: sockets, no GDR, slow NICs, a cap of two channels, and two that allow only one
-# protocol ([chapter 05](05_protocols.ipynb)): LL, which is quick but wasteful, or Simple, which is the opposite.
+# Why ask for a table of many sizes, when one number showed that Tuesday was slow? Because the small end of the table
+# measures latency and the large end bandwidth, and a fault may damage either.
+#
+# Here are six faults on Monday's machine. Three are in the network: sockets, no GDR, and slow NICs. One caps the pool
+# at two channels. The last two force one of [chapter 05](05_protocols.ipynb)'s protocols, LL or Simple.
 #
 # > **Predict.** Which of the six leave 1 KiB untouched? Is there one that a benchmark of 1 GiB alone would miss?
 
@@ -208,13 +228,13 @@ explore(draw_fault, fault=Choice(FAULTS, label="Fault"))
 #
 # </details>
 #
-# **The table tells you that something is
-# wrong, and at which end. It takes the log to say what.**
+# So the table tells you *that* something is wrong, and at which end. **It takes the log to say what.**
 #
-# ## Surgery hours
+# ## Six cases to diagnose
 #
-# Six people are waiting to see you. Each brings a complaint, a table and rank 0's log. A real log would also list the variables that were set, in lines that say
-# `set by environment`, and you should always search for those first. We have left them out, so you must go by their effects. Read in this order:
+# Six colleagues want your help. Each brings a complaint, a table and rank 0's log. A real log would also list the
+# variables that were set, in lines that say `set by environment`, and you should always search for those first. We have
+# left them out, so you must go by their effects. Read in this order:
 #
 # | Look at | On healthy DGX A100s | If not, suspect |
 # |:--|:--|:--|
@@ -224,12 +244,17 @@ explore(draw_fault, fault=Choice(FAULTS, label="Fault"))
 # | 4. `… coll channels`, the size of the pool | 24 on one node, 16 on several | `"few channels"` |
 # | 5. `… Bytes -> Algo … proto …`, the tuner's choice | LL for small calls, Simple for large | `"forced protocol"` |
 #
-# The order matters, because each decision feeds the next. NCCL finds the paths first, and then builds as many channels as those paths can fill. So **name the first of rows 2 to 5 that is wrong**, wherever its line stands in the log: later rows
-# may be only symptoms. A verdict may fit several cases, or none. Two more verdicts are allowed. `"healthy"` means that the machine does what its hardware allows, and `"cannot tell"` that it does not, but the text shows no cause.
+# The order matters, because each decision feeds the next. NCCL finds the paths first, and then builds as many channels
+# as those paths can fill. So **name the first of rows 2 to 5 that is wrong**, wherever its line stands in the log. The
+# later rows may be only symptoms.
+#
+# Besides the five verdicts in the table, two more are allowed. `"healthy"` means that the machine does what its
+# hardware allows. `"cannot tell"` means that it does not, but that the text shows no cause.
 #
 # ### Exercise 3: Three slow jobs
 #
-# Give each case one of those seven verdicts. Click to unfold a log, and scroll to its end.
+# Give each case one of those seven verdicts. A verdict may fit several cases, or none. Click to unfold a log, and
+# scroll to its end.
 
 # %%
 CaseFile("A")
@@ -251,13 +276,15 @@ check("first_diagnoses", verdicts)
 # %%
 def second_opinion(case):
     report = nm.read(CaseFile(case).pasted).explain()
-    return Fold(f"After you have tried: explain() on case {case}", draw_report(report))
+    brief = replace(report, sections=report.sections[:1])  # no notes on what one rank's log leaves out
+    return Fold(f"After you have tried: explain() on case {case}", draw_report(brief))
 
 
 display(*map(second_opinion, "ABC"))
 
 # %% [markdown]
-# `explain()` weighs the table and the log apart. Its alarm says that the table is slow. A log alone does not show whether there is NVLink, so it lists SHM or two channels only as open questions. Putting the two together is your part.
+# `explain()` judges the table and the log separately. A log alone does not say what wires the machine has, so some
+# findings are only open questions. You know the machine, and it is for you to settle them.
 #
 # <details><summary>After you have tried: what to tell them</summary>
 #
@@ -267,14 +294,16 @@ display(*map(second_opinion, "ABC"))
 # B's NET lines stop short of `GDRDMA`. After a reinstallation, the usual reason is that the Linux module `nvidia-peermem` is not loaded. Losing GDR costs nearly the full factor of four here,
 # since on four nodes a tree no longer spares the network.
 #
-# C goes through host memory with its NVLinks idle. `NCCL_P2P_DISABLE=1` is a fine experiment, since it shows that the hang had to do with P2P, but it is no cure. Giving C more channels would
-# not widen its PCIe links.
+# C goes through host memory with its NVLinks idle. The forum's advice was `NCCL_P2P_DISABLE=1`. That is a fine
+# experiment, since it shows that the hang had to do with P2P, but it is no cure. Giving C more channels would not widen
+# its PCIe links.
 #
 # </details>
 #
-# ### Exercise 4: Three harder calls
+# ### Exercise 4: Three harder cases
 #
-# The same seven verdicts. For E, a PCIe 4 link carries about 24 GB/s, and the link between its two CPUs about 10.
+# Choose from the same seven verdicts. In E's machine, a PCIe link carries about 24 GB/s, and the link between the two
+# CPUs about 10.
 
 # %%
 CaseFile("D")
@@ -298,25 +327,34 @@ display(*map(second_opinion, "DEF"))
 # %% [markdown]
 # <details><summary>After you have tried: what to tell them</summary>
 #
-# D sends 1 KiB by Simple, and takes about five times as long as the measured node in our first table. An inference server makes many small calls, so it lives at that end. Remove `NCCL_PROTO`.
+# D sends 1 KiB by Simple, and takes about five times as long as the measured node in our first table. An inference
+# server, which runs a trained model to answer requests, makes many small calls, and suffers accordingly.
+# Remove `NCCL_PROTO`.
 #
 # E's log looks just like C's, and E is healthy. Its paths all cross a CPU, where NCCL prefers SHM, and its ring fills the link between the CPUs. A log means nothing until you know the
 # machine, so ask for `nvidia-smi topo -m` too, which prints the path between each two devices.
 #
-# F's two ends are almost B's, but NCCL made all the right decisions. The trouble lies beneath it, in cables, switches or other people's traffic. We slowed the NICs to a quarter, which you could not have known. The honest
-# answer names the next measurement: `ibstat` for each port's rate, and `ib_write_bw` to time a link without NCCL.
+# F's table begins and ends almost as B's does, but NCCL made all the right decisions. The trouble lies beneath it, in
+# cables, switches or other people's traffic. We slowed the NICs to a quarter, which you could not have known. The
+# honest answer names the next measurement: `ibstat` for each port's rate, and `ib_write_bw` to time a link without
+# NCCL.
 #
 # </details>
 #
 # ## When the log has nothing to say
 #
-# Sometimes every line is in order and the job is still slow, because one node in sixty-four has a bad cable. A ring runs at the pace of its slowest link, so all the ranks report the same
-# poor time, and none stands out. What is left is to experiment: run the benchmark on some of the nodes. But each run means a wait in the cluster's queue.
+# Sometimes every line is in order and the job is still slow, because one node in sixty-four has a bad cable. As
+# [chapter 15](15_hangs.ipynb) showed, a slow link gives all the ranks the same poor time, so none stands out. All that
+# you can do is experiment, by running the benchmark on some of the nodes. But each run means a wait in the cluster's
+# queue.
 #
 # ### Exercise 5: Find the bad node
 #
-# Exactly one of `nodes`, a list of three or more names, has a bad link to the network. Return its name. `is_slow(group)` runs the benchmark on a list of nodes, and says whether it was slow.
-# Think about what it says for a group of one, and try three nodes on paper first. Budget: log₂ of the number of nodes, rounded up, so six runs for 64 nodes and two for 3 or 4. About ten lines.
+# Exactly one of `nodes`, a list of three or more names, has a bad link to the network. Return its name.
+# `is_slow(group)` runs the benchmark on a list of nodes, and says whether it was slow. Think about what it says for a
+# single node, and try three nodes on paper first.
+#
+# Budget: log₂ of the number of nodes, rounded up, so six runs for 64 nodes and two for 3 or 4. About ten lines.
 
 
 # %%
@@ -352,18 +390,27 @@ for message, count in alarming.items():
 print(f"\nLines: {len(real.splitlines())}. With WARN: {real.count('NCCL WARN')}.")
 
 # %% [markdown]
-# The job ran to its end. NCCL looks for several optional **plugins**, libraries that extend it, and says so when they are absent. Only `libnccl-net.so` deserves a second look: on a network that needs a plugin, such as AWS's EFA or
-# HPE's Slingshot, its absence is how Tuesdays happen. Errors are marked `WARN`. Start from the first one, since the rest are often its echoes.
+# None of them did: the job ran to its end. Real errors are marked `WARN`, and if there are any, start from the first,
+# since the rest are often its consequences.
 #
-# The box below starts with that log. Replace it with your own: a log, nccl-tests' output, `nvidia-smi topo -m`, or the XML file that `NCCL_TOPO_DUMP_FILE` writes. Launchers' prefixes and
-# stray lines can stay, and a fold under the findings has the pictures. The text goes only to the Python that runs this notebook. But logs hold host names and addresses, so clear the box before you share the notebook.
+# NCCL looks for several optional **plugins**, libraries that extend it, like chapter 12's for the tuner, and says so
+# when they are absent. Only `libnccl-net.so` deserves a second look. Some networks, such as AWS's EFA and HPE's
+# Slingshot, need that plugin, and without it NCCL falls back to sockets, just as on Tuesday.
+#
+# The box below starts with that log. Replace it with your own: a log, the output of nccl-tests or of
+# `nvidia-smi topo -m`, or the XML file that `NCCL_TOPO_DUMP_FILE` writes. You need not remove your launcher's prefixes,
+# or stray lines.
+#
+# The text goes only to the Python that runs this notebook. But logs hold host names and addresses, so clear the box
+# before you share the notebook.
 
 # %%
 PasteBox(real)
 
 # %% [markdown]
-# For a large file, use `ncclmini explain FILE` in a terminal. Either way, treat the findings as a colleague's opinion. The reader knows only the text, and you know what hardware you paid for. Then change one thing, run the benchmark again, and
-# see whether the word has come back.
+# For a large file, use `ncclmini explain FILE` in a terminal. Either way, treat the findings as a colleague's opinion:
+# `explain()` knows only the text, and you know what hardware you paid for. Then change one thing, run the benchmark
+# again, and see whether the missing word has come back.
 #
 # ## Recap
 #
@@ -382,17 +429,10 @@ PasteBox(real)
 #
 # </details>
 #
-# <details><summary>Why does my two-node AllReduce report a busbw above what the NICs can carry?</summary>
+# <details><summary>Why does my log show no connection for some links of the tree?</summary>
 #
-# The ceiling holds for a ring, and on two nodes a tree sends less over the network. To test the network itself, set `NCCL_ALGO=Ring` for that one run.
-# ([Asked on GitHub](https://github.com/NVIDIA/nccl-tests/issues/196).)
-#
-# </details>
-#
-# <details><summary>CUDA says that peer access works. Is it a fault that my log says SHM?</summary>
-#
-# Not if the path crosses a CPU, where NCCL expects host memory to be faster. It is one if the GPUs share an NVLink.
-# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/896).)
+# The channel's ring has already connected those ranks. The tree uses the same connection, which is logged only once.
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/1344).)
 #
 # </details>
 #

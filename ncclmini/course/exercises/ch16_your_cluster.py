@@ -215,7 +215,7 @@ EXERCISES = [
     ),
     Exercise(
         "harder_diagnoses",
-        "Three harder calls",
+        "Three harder cases",
         parts(
             _HARDER_CASES,
             why="D set NCCL_PROTO=Simple. E is as fast as its wires allow. F's links came up at 50 Gb/s, "
