@@ -31,8 +31,8 @@ def test_the_ring_is_not_optimal_on_irregular_wires_and_the_tuner_is_most_to_bla
     )
     (blink,), (choice,), (best,) = result.entrants["Blink"], result.nccl, result.nccl_best
     assert (choice.plan.algorithm, best.plan.algorithm) == ("Ring", "Tree")
-    assert choice.time_us / blink.time_us == pytest.approx(1.6, abs=0.1)
-    assert 1.01 < best.time_us / blink.time_us < 1.13
+    assert choice.time_us / blink.time_us == pytest.approx(1.65, abs=0.05)
+    assert 1.01 < best.time_us / blink.time_us < 1.1
 
 
 def test_the_ring_reaches_gpu_4_through_gpu_0():
@@ -49,6 +49,15 @@ def test_blink_loses_at_the_smaller_sizes_to_the_low_latency_protocols():
     )
     assert [speedup < 1 for speedup in result.speedups("Blink")] == [True, True, True, False]
     assert {best.plan.protocol for best in result.nccl_best[:3]} == {"LL", "LL128"}
+
+
+def test_doubling_does_the_first_all_reduce_of_the_course_in_three_rounds():
+    inputs, cluster = [np.array([1, rank, 10**rank]) for rank in range(8)], nm.Cluster.ideal(8)
+    ring, doubled = (
+        nm.run("all_reduce", inputs, cluster, algo=algo) for algo in ("Ring", CLASSICS["doubling"])
+    )
+    assert (round(ring.time_us), round(doubled.time_us)) == (14, 3)
+    assert np.array_equal(ring.outputs, doubled.outputs)
 
 
 def test_the_picture_halves_and_then_doubles():
@@ -87,7 +96,7 @@ def test_two_steps_win_only_a_little_and_only_on_small_blocks():
     entrants = {"searched": sccl_all_gather(shortest)}
     result = race("all_gather", entrants, dgx1, sizes=[KiB, 4 * MiB], proto="LL", channels=1)
     assert result.wins("searched") == [KiB]
-    assert result.speedups("searched")[0] < 1.5
+    assert result.speedups("searched")[0] == pytest.approx(1.2, abs=0.05)
     assert result.speedups("searched")[1] < 0.5
     assert costs_of(dgx1).kernel_us > result.nccl[0].time_us / 2
 

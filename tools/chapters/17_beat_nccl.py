@@ -9,10 +9,13 @@
 #
 # - work out how fast any algorithm could possibly be, before you design one;
 # - have an algorithm proved right, and read the verifier's objections when it is not;
-# - fit trees to irregular wires as Blink does, and search for a shortest schedule as SCCL does;
-# - write an AllReduce that beats NCCL's, in the simulator, on two DGX A100s.
+# - fit trees to irregular wires, and race them fairly against NCCL;
+# - (optional) have the computer search for the shortest schedule;
+# - (optional) write an AllReduce that beats NCCL's, in the simulator, on two DGX A100s.
 #
-# The core takes about 60 minutes, the optional rest as long again. Builds on chapters [09](09_ring_algorithms.ipynb), [10](10_pipelined.ipynb) and [12](12_tuner.ipynb). Follows section VII of Hu et al., *Demystifying NCCL* (arXiv 2507.04786).
+# The **core** takes about 60 minutes, and the sections marked *optional* another 60. Builds on chapters
+# [09](09_ring_algorithms.ipynb), [10](10_pipelined.ipynb) and [12](12_tuner.ipynb). Follows section VII of Hu et al.,
+# *Demystifying NCCL* (arXiv 2507.04786).
 
 # %%
 from itertools import product
@@ -39,13 +42,13 @@ from ncclmini.viz.table import Table
 # %% [markdown]
 # ## What nobody can beat
 #
-# A **lower bound** is a time that no algorithm can
-# beat. There are two. Take the textbook
-# network: k ranks, each with one port in and one out, where a message of N bytes takes α + N/B.
+# Before you try to win, find out how much there is to win. A **lower bound** is a time that no algorithm can beat, and
+# we can derive two. Take chapter 02's ideal cluster, where each of k ranks has one port in and one out, and a message
+# of N bytes takes α + N/B.
 #
-# A **round** is the time α in which every rank can send one small message. Rank 0's input affects
-# everybody's result, so news of it must reach them all. At the start one rank knows it. In a round, each rank that knows
-# can tell one more, so their number at most doubles. That is the **latency bound**:
+# First count rounds, each of which takes at least α. Rank 0's input affects everybody's result, so news of it must
+# reach them all. At the start one rank knows it. In a round, each rank that knows can tell one more, so their number at
+# most doubles. That gives the **latency bound**, in which ⌈ ⌉ means rounding up:
 #
 # $$T \ge \lceil \log_2 k \rceil \, \alpha$$
 #
@@ -55,13 +58,14 @@ from ncclmini.viz.table import Table
 #
 # $$T \ge \frac{2(k-1)}{k} \, \frac{N}{B}$$
 #
-# That is the factor in busbw, the bus bandwidth that benchmarks report. An algorithm must obey the larger
-# of the two bounds, but not their sum, because both could be paid at the same time.
+# You know that factor from busbw. It is also exactly what the ring sends. An algorithm must obey the
+# larger of the two bounds. It need not obey their sum, because both could be paid at the same time.
 #
 # ### Exercise 1: How much is there to win?
 #
-# Twelve ranks add up 6 MB, with α = 2 µs and B = 50 GB/s. Give both bounds. Then give the greatest **speed-up** (the ring's
-# time divided by yours) that they leave open. The ring takes 2(k − 1)(α + N/(kB)). Each must be within 1%. If stuck, try `hint("room_to_win")`.
+# Twelve ranks add up 6 MB, with α = 2 µs and B = 50 GB/s. Give both bounds. Then give the greatest **speed-up** (the
+# ring's time divided by yours) that they leave open. The ring takes 2(k − 1)(α + N/(kB)). Three lines, each right to
+# 1%. If you are stuck, try `hint("room_to_win")`.
 
 # %%
 room = {}
@@ -71,20 +75,21 @@ room["greatest_speedup"] = 22 * (2 + 6e6 / 12 / 50e3) / 220  ### SOLUTION
 check("room_to_win", room)
 
 # %% [markdown]
-# To get round a bound, look at its assumptions. We assumed that only ranks can add. A
-# switch that adds ([chapter 11](11_help_from_the_switch.ipynb)) lets each rank send N bytes and receive N, which is nearly
-# twice as good. We also assumed that all ports are alike. Where the network is the narrow part, count nodes in place of
-# ranks: between two nodes, only N bytes need cross each way.
+# To get round a bound, look at its assumptions. We assumed that only ranks can add, and
+# [chapter 11](11_help_from_the_switch.ipynb)'s switches nearly halve the bytes by doing the adding. We also assumed
+# that all ports are alike. Where the network is the narrow part, count nodes in place of ranks: between two nodes, only
+# N bytes need cross each way.
 #
 # ## Doubling the news
 #
-# The ring meets the bandwidth bound, but it takes 2(k − 1) rounds. To meet the other, everybody's
-# knowledge must double in every round. Each rank sends its running total to the rank 1 place ahead, and adds what arrives from
-# behind. Then it does the same at a distance of 2, then of 4.
+# The ring sends the fewest bytes, but it takes 2(k − 1) rounds. To meet the latency bound, what everybody knows must
+# double in every round. That is how chapter 11's PAT does an AllGather, and we can try the same with sums. Each rank
+# sends its running total to the rank 1 place ahead, and adds what arrives from behind. Then it does the same at a
+# distance of 2, and then of 4.
 #
-# Every rank runs the function below. `rank.peers(sources, destinations)` chooses whom the next
-# primitives talk to. The running total lives in the output: `send_from_output` sends it, and `whole.from_output()` makes a
-# primitive add to it, and not to the input.
+# Unlike the ring, this algorithm keeps its partial sum in the output, which takes three tools. `copy` puts the input
+# there, and `send_from_output` sends what is there. Given `whole.from_output()`, a primitive adds what arrives to the
+# output, instead of to the input.
 
 
 # %%
@@ -103,11 +108,11 @@ run = nm.run("all_reduce", np.ones((8, 4)), nm.Cluster.ideal(8), algo=doubling)
 print(run.outputs[0], f"in {run.time_us:.0f} µs (simulated)")
 
 # %% [markdown]
-# Eight ones make eight, in three rounds of 1 µs. That is the latency bound; the ring needs fourteen.
+# Eight ones make eight, in three rounds of 1 µs. That meets the latency bound, where the ring needs fourteen rounds.
 #
-# A test tries one set of numbers. The **verifier** uses none. It calls each rank's input its **share**,
-# and follows the recorded steps with names in place of values, so that a sum is a list of the shares that went into it. At the
-# end, every output must list every share exactly once.
+# But a test tries only one set of numbers. The simulator's **verifier** uses none at all. It follows the algorithm's
+# steps with names in place of values, so that a sum is a list of the shares that went into it. At the end, every output
+# must list every rank's share exactly once.
 #
 # > **Predict.** For which k from 2 to 9 is `doubling` right? Where it is wrong, is the sum too small or too large?
 
@@ -117,12 +122,10 @@ verify("all_reduce", doubling, 6)
 
 # %% [markdown]
 # Three rounds collect eight shares, whether or not there are eight to collect. With six ranks, two are counted twice.
-# (The report's **steps** count a rank's primitives from 0, so step 6 falls in the third round.)
+# (The `copy` is step 0 and each round takes two steps, so step 6 ends the third round.)
 #
-# A connection is a FIFO, a queue with eight slots, and a sender waits when they are
-# full. So the verifier also looks for a **deadlock**, in which ranks wait for one another for ever. And a rank may have several **teams**,
-# groups of threads that run side by side, as in chapter 10's tree, each counting its own steps. Here two ranks swap their inputs, and each has a second team
-# to do the sending.
+# The verifier also looks for chapter 15's deadlocks, and for a fault that becomes possible with chapter 10's teams.
+# Here two ranks swap their inputs, and each has a second team, the courier, to do the sending.
 #
 # > **Predict.** Will this run give the right sum? Would you trust it on a GPU?
 
@@ -140,21 +143,23 @@ print(nm.run("all_reduce", np.array([[1, 2], [10, 20]]), nm.Cluster.ideal(2), al
 verify("all_reduce", with_a_courier, 2)
 
 # %% [markdown]
-# The run was lucky. Nothing makes the courier wait for the copy, so on a GPU it might send whatever was in the output
-# before the call. Such a **data race** can pass a thousand tests. The verifier accepts two teams at the same memory only if a chain of
-# messages forces one to come first, and so its proof holds for every timing. It covers only the k and size that it names, though.
+# The sum is right, but only by luck. Nothing makes the courier wait for the copy, so on a GPU it might send whatever
+# was in the output before the call. Such a **data race** can pass a thousand tests.
+#
+# The verifier lets two teams use the same memory only if messages force one of them to come first, and so its proof
+# holds for every timing. It covers only the k and the size that it names, though.
 #
 # ### Exercise 2: Doubling for any k
 #
-# Mend `doubling`, so that the verifier accepts it for any k from 2 up. Let p be the largest power of two that is at most k.
-# A **chain** is a series of messages that each wait for the one before: if 0 sends to 1, which passes the sum to 2, that is a chain of two.
+# Mend `doubling`, so that the verifier accepts it for any k from 2 up. Let p be the largest power of two that is at
+# most k. As in chapter 09, the budget counts the hops in the longest chain of messages that wait for one another.
 #
-# | | Messages that a rank sends | Longest chain |
+# | Budget | Messages that a rank sends | Hops in the longest chain |
 # |:--|:-:|:-:|
 # | k = p | at most log₂ p | at most log₂ p |
 # | k > p | at most log₂ p + 1 | at most log₂ p + 2 |
 #
-# You also have plain `send(whole)`, which sends the input, and `recv(whole)`, which stores a message in the output. About fifteen lines; `hint("doubling_all_reduce")` will start you off.
+# You will also want the plain `send` and `recv`. About fifteen lines.
 
 
 # %%
@@ -184,22 +189,26 @@ check("doubling_all_reduce", my_doubling)
 # %% [markdown]
 # ## A fair race
 #
-# Your algorithm is a form of **recursive doubling**, and every round carries the whole buffer. Its relative,
-# **halving and doubling**, avoids that. Partners swap only half of the buffer, and each adds up the half that it keeps. With the next partner
-# they swap half of that half, and so on, until each rank has the total of one k-th. Then the same swaps run backwards to spread the totals.
-# That makes 2 log₂ k rounds, and just as few bytes as in the ring.
+# Your algorithm is a form of **recursive doubling**. Its weakness is that every round carries the whole buffer.
+#
+# Its relative, **halving and doubling**, avoids that. Partners swap only half of the buffer, and each adds up the half
+# that it keeps. With the next partner they swap half of that half, and so on, until each rank has the total of one
+# k-th. Then the same swaps run backwards to spread the totals. That makes 2 log₂ k rounds, and just as few bytes as in
+# the ring.
 
 # %%
 draw_halving_swaps()
 
 # %% [markdown]
-# `race` verifies each algorithm at each size and then times it, without moving any data. But against what? NCCL works through small
-# slots, loop after loop, and pays α in each. Your function gets slots large enough to need only one loop, so even a copy of NCCL's ring would win.
+# `race` verifies each algorithm at each size and then times it, without moving any data. But what should it be timed
+# against? NCCL works through small slots, loop after loop, and pays α in each. Your function gets slots large enough to
+# need only one loop, so even a copy of NCCL's ring would beat NCCL.
 #
 # So a race has two opponents. **NCCL's choice** is what its tuner picks. **NCCL at its best** is the fastest of all the algorithms and
 # protocols that it allows, and of its ring with slots as large as yours. Only beating the second counts.
 #
-# > **Predict.** Sixteen ranks race on the textbook network. Which of our two algorithms wins at 1 KiB, and which at 16 MiB? Does either lose to NCCL anywhere?
+# > **Predict.** Sixteen ranks race on the ideal cluster. Which of our two algorithms wins at 1 KiB, and which at 16
+# > MiB? Does either lose to NCCL anywhere?
 
 # %%
 classics = {
@@ -209,15 +218,16 @@ classics = {
 race("all_reduce", classics, nm.Cluster.ideal(16))
 
 # %% [markdown]
-# The pale lines are the bounds. Recursive doubling lies on
-# the latency bound and then loses badly, once bytes matter. Halving and doubling stays ahead of NCCL until both reach the
-# bandwidth bound. NCCL's tuner has no model of the textbook network, so here its "choice" is simply our default, Ring.
+# The pale lines are the bounds. Recursive doubling lies on the latency bound at first, and loses badly once bytes
+# matter. Halving and doubling stays ahead of NCCL until both reach the bandwidth bound. (NCCL's tuner has no model of
+# our ideal cluster, so here its "choice" is simply our default, Ring.)
 #
 # > **A common belief.** "The ring is optimal." It sends the fewest bytes, on a network whose ports are all alike. It is far from taking the fewest
 # > rounds, and on real machines NCCL's tuner charges a ring for 2(k − 1) hops, and turns to a tree when they cost too much (`src/graph/tuning.cc`).
 #
-# Why has NCCL no halving and doubling? Perhaps because its partners are far apart, where a ring needs only neighbours, and
-# real networks are not equally wide between all pairs. It is also fussy about k: compare 12 and 16 at the largest sizes.
+# Why has NCCL no halving and doubling? Perhaps because its partners are far apart, where a ring needs only neighbours,
+# and real networks are not equally wide between all pairs. It is also fussy about k. Compare 12 ranks with 16, at the
+# largest sizes.
 
 
 # %%
@@ -229,7 +239,8 @@ def race_on(ranks):
 explore(race_on, ranks=Slider([2, 4, 6, 8, 12, 16, 24, 32], start=12, label="Ranks k"))
 
 # %% [markdown]
-# The ranks that are left over send a whole buffer and get one back, which roughly doubles the time of a large AllReduce.
+# When k is not a power of two, each rank that is left over hands a whole buffer to a partner, and gets one back at the
+# end. That roughly doubles the time of a large AllReduce.
 
 # %%
 show_source(halving_doubling.halving_doubling_all_reduce)
@@ -237,8 +248,9 @@ show_source(halving_doubling.halving_doubling_all_reduce)
 # %% [markdown]
 # ## Blink: use the wires that you have
 #
-# A DGX-1 has no switch between its GPUs. Each has six NVLinks that run straight to other GPUs, two to some and none to
-# others. A job gets whichever links join its GPUs.
+# Now for your five GPUs, which are in a DGX-1. That machine has no NVSwitch. Each GPU has six NVLinks that run straight
+# to other GPUs, two to some and none to others, and a job gets whichever links happen to join its GPUs. We start with
+# four of them.
 
 # %%
 draw_nvlinks(nvlinks_of(dgx1_subset([0, 1, 2, 3])), "Four GPUs of a DGX-1")
@@ -248,8 +260,9 @@ draw_nvlinks(nvlinks_of(dgx1_subset([0, 1, 2, 3])), "Four GPUs of a DGX-1")
 # **spanning trees** instead: sets of links that reach every GPU from a root, each GPU by exactly one way. Give each tree an equal part of the buffer,
 # and let pieces flow down all the trees at once. If no two trees share a link in the same direction, t trees broadcast t times as fast as one.
 #
-# How many can we **pack** in? Split the GPUs into two groups, with the root in the first. Every tree must cross to the second group, so without sharing there cannot be more trees
-# than links across. Edmonds proved that nothing else stands in the way: the narrowest split decides.
+# How many trees can we **pack** in? Divide the GPUs into two sets, with the root in the first. Every tree must cross to
+# the second set, so there cannot be more trees than links that lead across. The mathematician Jack Edmonds proved that
+# nothing else stands in the way: you can pack as many trees as the narrowest such division allows.
 #
 # ### Exercise 3: Pack the trees
 #
@@ -273,10 +286,11 @@ draw_trees(nvlinks_of(five), packed, "Five GPUs of a DGX-1: NVLinks in grey, tre
 # Both of GPU 4's NVLinks lead to GPU 0, so a ring needs a detour. In 0 → 1 → 2 → 3 → 4 → 0, the hop from 3 to 4 passes through GPU 0's memory.
 # Ring or tree, all of GPU 4's traffic crosses those two links.
 #
-# > **Predict.** How many bytes must GPU 4 send in a ring, and how many as the end of a branch? So which is faster
-# > for a large buffer, and by what factor?
+# > **Predict.** How many bytes must GPU 4 send in a ring, and how many as the leaf of a tree? So which is faster for a
+# > large buffer, and by what factor?
 #
-# `proto` and `channels` bind only Blink. NCCL's choice ignores them, and NCCL at its best may borrow them.
+# We give Blink the Simple protocol and its twelve channels. NCCL makes its own choice, and NCCL at its best may use
+# twelve channels too, if that helps it.
 
 # %%
 sizes = [64 * KiB, 512 * KiB, 4 * MiB, 32 * MiB, 128 * MiB]
@@ -298,32 +312,46 @@ Table(
 )
 
 # %% [markdown]
-# The ring makes every GPU send 2(k − 1)/k = 1.6 buffers, even the one with the worst connection. In a tree, GPU 4 sends one buffer, and the
-# well-connected GPUs do the rest. With the bytes shared out to suit the wires, Blink is about 1.6 times as fast as NCCL's choice.
-# **The ring is not always optimal, even for large buffers.**
+# The ring makes every GPU send 2(k − 1)/k = 1.6 buffers, even the one with the worst connection. In a tree, GPU 4 sends
+# one buffer, and the well-connected GPUs do the rest. With the bytes shared out to suit the wires, Blink is a little
+# over 1.6 times as fast as NCCL's choice. **The ring is not always optimal, even for large buffers.**
 #
-# Blink loses at the three smaller sizes, where latency counts and NCCL can use LL or LL128. (On real wires, the latency bound is a kernel's start plus one hop.
-# The bandwidth bound is the longer of two times: N bytes through the worst-connected GPU's wires, and 2(k − 1)N through everybody's.)
+# Blink loses at the three smaller sizes, where latency counts and NCCL can use LL or LL128.
 #
-# Forced to use its own Tree (the table's middle row), NCCL comes within about a tenth of Blink. Setting `NCCL_ALGO`
-# would have brought most of our victory. Before you believe that anything beats NCCL, ask what NCCL was allowed to do.
+# Now look at the table's middle row. Forced to use its own Tree, NCCL takes less than a tenth longer than Blink.
+# Setting `NCCL_ALGO` would have brought most of our victory. Before you believe that anything beats NCCL, ask what NCCL
+# was allowed to do.
+#
+# <details><summary>What are the chart's bounds, now that the ports are not alike?</summary>
+#
+# The latency bound is the time to start a kernel and make one hop. The bandwidth bound is the longer of two times: that
+# of N bytes through the wires of the worst-connected GPU, and that of 2(k − 1)N bytes through everybody's wires
+# together.
+#
+# </details>
 
 # %%
 show_source(blink.pack_trees, blink.blink_all_reduce)
 
 # %% [markdown]
-# **This is the end of the 60-minute core.**
+# **That is the end of the core.** Go to the [recap](#Recap), or read on.
 #
-# ## SCCL: let the computer look (optional)
+# ## Optional: let the computer look
 #
-# **SCCL** (Cai and others, 2021) writes down the rules, and has a program search for a schedule that obeys them. Ours
-# are for AllGather. Every GPU starts with one block. In SCCL a **step** means a round, in which each link may carry one block, which its sender must have held before the step.
-# Unlike the textbook's single port, a GPU can use all its links at once.
+# So far, people have invented the algorithms. **SCCL** (Cai and others, 2021) writes down the rules instead, and has a
+# program search for a schedule that obeys them.
+#
+# Our rules are for AllGather, so every GPU starts with one block. In a round, each link may carry one block, which its
+# sender must have held before that round. A GPU is no longer held to one port, and can use all its links at once. SCCL
+# calls a round a *step*, and in this section so shall we.
 #
 # ### Exercise 4: The fewest steps
 #
-# Return the fewest steps in which all k ranks can get all k blocks. `links` lists pairs `(sender, receiver)`, each one way only, and they lead from every rank to every other.
-# A **state** says which blocks each rank holds. Find every state that one step can reach, then every state that two can, and so on. k is at most 5. About twelve lines; `product` from `itertools` will help.
+# Return the fewest steps in which all k ranks can get all k blocks, for k up to 5. `links` lists pairs
+# `(sender, receiver)`, each one way only, and by following them you can get from any rank to any other.
+#
+# A **state** says which blocks each rank holds. Find every state that one step can reach, then every state that two
+# can, and so on. About twelve lines; `product` from `itertools` will help.
 
 
 # %%
@@ -356,7 +384,8 @@ shortest = sccl.search(nvlinks_of(dgx1))
 Stepper(all_gather_frames(nvlinks_of(dgx1), shortest), still=1)
 
 # %% [markdown]
-# Two steps, where the ring needs seven. One cannot be enough, since not all GPUs are neighbours.
+# The search needs two steps, where the ring needs seven, and PAT, with its one message at a time, three. One step
+# cannot be enough, since not all the GPUs are neighbours.
 #
 # > **Predict.** At 1 KiB, is this schedule nearer 1, 2 or 3.5 times as fast as NCCL? And at 4 MiB?
 
@@ -371,15 +400,19 @@ Table(
 )
 
 # %% [markdown]
-# Starting the kernel costs more than all the ring's hops, so saving five of them gains little. On large blocks this schedule, with LL and one channel, loses badly.
-# We asked only for few steps, and that is what we got.
+# Starting the kernel costs more than all the ring's hops together, so saving five of them makes us only 1.2 times as
+# fast. On large blocks this schedule, with LL and one channel, loses badly. We asked only for few steps, and that is
+# all that we got.
 #
-# ## Capstone: three medals (optional)
+# ## Optional: three medals
 #
-# A DGX A100 has eight GPUs, which all reach one another through an NVSwitch. Ranks 0 to 7 are in the first node and 8 to 15 in the second.
-# GPUs with the same place in their nodes, such as 3 and 11, form a **rail**, and have a good path to each other over the network.
+# The last contest is on NCCL's home ground: one or two DGX A100s, in which an NVSwitch joins all eight GPUs. Ranks 0 to
+# 7 are in the first node and 8 to 15 in the second. GPUs with the same place in their nodes, such as 3 and 11, are on
+# the same rail.
 #
-# A **hierarchical** AllReduce does a ReduceScatter in each node, an AllReduce along each rail, and an AllGather in each node.
+# You have already designed one entrant, in [chapter 02](02_collectives.ipynb)'s exercise 6. That **hierarchical**
+# AllReduce does a ReduceScatter in each node, an AllReduce along each rail, and an AllGather in each node. Here it is
+# beside halving and doubling, in three races.
 
 # %%
 rivals = {
@@ -393,8 +426,9 @@ medal_table(rivals)
 #
 # ### Exercise 5: Beat NCCL
 #
-# Write one AllReduce that reaches the targets in the table's last column. Medals are won in order, and bronze is a pass. The verifier must accept each schedule, and a rank may have
-# only one team. About eight lines for bronze, twelve for silver and thirty for gold; `hint("beat_nccl")` gives a nudge first, and then designs.
+# Write one AllReduce that reaches the targets in the table's last column. Medals are won in order, and bronze is a
+# pass. The verifier must accept each schedule, and a rank may have only one team. About eight lines for bronze, twelve
+# for silver and thirty for gold. `hint("beat_nccl")` is only a nudge, but the later hints give designs away.
 #
 # - You may do different things for different `rank.size` and `loop.call.size`, the buffer's bytes.
 # - `loop.pieces(n)` cuts the loop into n chunks.
@@ -440,16 +474,17 @@ def my_all_reduce(rank, loop):
 check("beat_nccl", my_all_reduce)
 
 # %% [markdown]
-# The simulator's costs were fitted to measurements of NCCL's algorithms, not of yours, and your large slots would take up real memory.
-# A medal is only a reason to try an idea on hardware.
+# Enjoy your medal, but treat it only as a reason to try the idea on hardware. The simulator's costs were fitted to
+# measurements of NCCL's algorithms, not of yours, and your large slots would take up real memory.
 
 # %%
 show_source(hierarchical.hierarchical_all_reduce)
 
 # %% [markdown]
-# ## How MPI and Gloo differ (optional)
+# ## Optional: how MPI and Gloo differ
 #
-# The doubling algorithms come from two other libraries. **MPI** is a standard from supercomputing, with many implementations. **Gloo** is the library that PyTorch uses for tensors on the CPU.
+# NCCL has no doubling AllReduce, but other libraries do. **MPI**, supercomputing's standard, has many implementations,
+# and **Gloo** is the library that PyTorch uses for arrays on the CPU.
 #
 # | | NCCL | MPI | Gloo |
 # |:--|:--|:--|:--|
@@ -462,13 +497,16 @@ show_source(hierarchical.hierarchical_all_reduce)
 # The paper cites a comparison by Lee and Lee: NCCL leads inside a node, above all for a large AllReduce, and suffers in virtual machines and containers.
 # Our races all ran on NCCL's machinery, so they say nothing about those libraries' speed.
 #
-# ## Where this is going
+# ## Optional: where this is going
 #
 # The paper closes with three wishes for future libraries.
 #
-# - **More automatic choice of algorithm.** On five GPUs, the tuner cost us more than the algorithm did. Blink and SCCL go further, and make the algorithm to fit the machine.
-# - **Fault tolerance.** Every schedule here needs every rank. Lose one, and the others wait for ever ([chapter 15](15_hangs.ipynb)).
-# - **Computing in the network, and smart NICs**, network cards with processors of their own. Once an algorithm has reached the bound, only new hardware can help.
+# - **More automatic choice of algorithm.** On your five GPUs, NCCL had a good algorithm and failed to pick it. Blink
+#   and SCCL go further than picking, and make the algorithm to fit the machine.
+# - **Fault tolerance.** Every schedule here needs every rank. Lose one, and the others wait for ever
+#   ([chapter 15](15_hangs.ipynb)).
+# - **Computing in the network, and smart NICs**, which have processors of their own. Once an algorithm has reached the
+#   bound, only new hardware can help.
 #
 # ## Recap
 #
@@ -500,16 +538,17 @@ show_source(hierarchical.hierarchical_all_reduce)
 #
 # </details>
 #
-# <details><summary>Does NCCL always pick its fastest algorithm?</summary>
-#
-# It picks the one with the lowest estimate, afresh for each size. On our five GPUs that was Ring, although Tree was much faster in the simulator.
-# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/457), as how NCCL chooses.)
-#
-# </details>
-#
 # ## Read on
 #
 # - Sections VII and VIII of [the paper](https://arxiv.org/abs/2507.04786), for related work and the outlook.
 # - [Blink](https://arxiv.org/abs/1910.04940) and [SCCL](https://arxiv.org/abs/2008.08708).
 # - [msccl-tools](https://github.com/microsoft/msccl-tools), which checks algorithms written as Python functions and compiles them for real GPUs.
 # - [Your own algorithm](../docs/your-own-algorithm.md), for everything that `verify` and `race` can do.
+#
+# ## Back to the start
+#
+# In [chapter 00](00_start_here.ipynb) you gave eight GPUs three numbers each, and 14 µs later they all held the sums. You
+# had to take that on trust. Now you can account for every one of those microseconds: fourteen transfers round a ring,
+# each a chunk that a primitive put into a slot, and that a protocol announced to the next GPU. You have written that
+# ring, and in this chapter you did the same job on the same cluster in 3 µs. When a real job is next slow, stuck or
+# wrong in its last bit, you will know what its GPUs are saying to one another, and where to look.

@@ -51,12 +51,12 @@ def _judge_doubling(algorithm: Algorithm) -> str:
             )
         if chain > (budget := doublings + 2 * left_over):
             raise NotYet(
-                f"the result is right, but with {k} ranks the longest chain has {chain} messages "
+                f"the result is right, but with {k} ranks the longest chain has {chain} hops "
                 f"(budget {budget}).\nDoes every rank send before it receives, so that partners work at once?"
             )
     return (
         f"proved for {listed(_DOUBLING_RANKS)} ranks.\n"
-        f"With {k}, the longest chain has {chain} messages, where the ring's has {2 * (k - 1)}."
+        f"With {k}, the longest chain has {chain} hops, where the ring's has {2 * (k - 1)}."
     )
 
 
@@ -179,7 +179,7 @@ EXERCISES = [
                     220.0,
                     wrong={
                         110: "That gets each total to one rank. The others must hear it too.",
-                        240: "The factor is 2(k-1)/k, which is a little less than 2.",
+                        240: "The factor is 2(k − 1)/k, which is a little less than 2.",
                         2640: "That is all the bytes through one port, and there are k ports.",
                     },
                     otherwise="50 GB/s is 50,000 bytes per µs.",
@@ -190,14 +190,14 @@ EXERCISES = [
                         264 / 228: "The bounds do not add up: only the larger of them is certain.",
                         220 / 264: "Divide the ring's time by the bound, not the other way round.",
                     },
-                    otherwise="The ring takes 2(k-1)(α + N/kB).",
+                    otherwise="The ring takes 2(k − 1)(α + N/(kB)).",
                 ),
             },
             why="Nobody, however clever, will be more than 1.2 times as fast as the ring here.",
         ),
         hints=[
             "How many doublings take you from 1 to at least 12?",
-            "The ring's time is the bandwidth bound plus 2(k-1)α. Divide it by the larger bound.",
+            "The ring's time is the bandwidth bound plus 2(k − 1)α. Divide it by the larger bound.",
         ],
     ),
     Exercise(
