@@ -75,8 +75,24 @@ def test_all_ranks_get_the_same_bits():
     np.testing.assert_allclose(outputs[0], inputs.sum(axis=0), atol=1e-5)
 
 
+@pytest.mark.parametrize("collective", ["all_gather", "reduce_scatter", "all_reduce"])
+@pytest.mark.parametrize(
+    ("proto", "env", "largest"),
+    [
+        ("Simple", {}, 2 * MiB),
+        ("Simple", {"NCCL_BUFFSIZE": 8 * MiB}, 4 * MiB),
+        ("LL128", {}, 562.5 * KiB),
+        ("LL", {}, 32 * KiB),
+    ],
+)
+def test_the_largest_chunk_depends_on_the_protocol_and_the_fifo(collective, proto, env, largest):
+    plan = nm.plan(collective, 256 * MiB, nm.Cluster.ideal(4), algo="Ring", proto=proto, env=env)
+    assert plan.parts[0].chunk_count * plan.call.element_size == largest
+
+
 def test_16_mib_takes_two_loops_of_sliced_chunks_and_leaves_no_gap():
     result = run("all_reduce", 4, 16 * MiB // 4)
+    assert (result.plan.protocol, result.plan.channels) == ("Simple", 1)
     sent = [transfer for transfer in result.trace.transfers if transfer.sender == 0]
     assert [step.loop for step in steps_of(result, 0)] == [0] * 7 + [1] * 7
     assert [transfer.payload_size for transfer in sent] == [MiB] * 24
@@ -98,7 +114,6 @@ def test_the_measured_figures_in_the_text():
     formula = 14 * (gather.times_us[0] / 7 + reduce.sizes / 8 / bandwidth / 1000)
     assert (round(formula[0]), round(reduce.times_us[0]), round(reduce.times_us[-1] / 1000)) == (70, 49, 56)
     assert min(formula / reduce.times_us) == pytest.approx(0.8, abs=0.01)
-    assert round(ring_all_reduce_time(0, 8, gather.times_us[0] / 7, bandwidth, loops=256) / 1000) == 18
     picture = cost_against_measurement(reduce, 5, 135, {KiB: 70})
     assert "at 1 KiB, 70" in picture.alt
 

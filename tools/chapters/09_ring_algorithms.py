@@ -41,16 +41,15 @@ from ncclmini.viz.timeline import timeline
 #
 # Seat the k ranks round a table and number the seats, or **positions**, from 0 to k − 1. The ring has one rule: you
 # receive from the position before yours and send to the one after it, and the last sends to the first. Here rank r sits
-# at position r. On a real machine NCCL seats the ranks to suit the wiring, as in [chapter 04](04_channels.ipynb).
+# at position r. On a real machine the seats follow the wiring, as in [chapter 04](04_channels.ipynb).
 #
-# We begin with the collective that needs no arithmetic. In an AllGather every rank starts with one block of data and
-# ends with all k of them, in rank order. A block can only reach a distant rank by being passed along, so everybody has
-# to carry other people's post.
+# We begin with AllGather, which needs no arithmetic: every rank starts with one block and ends with all k. A block
+# reaches a distant rank only by being passed along, so everybody carries other people's post.
 #
 # > **Predict.** Four ranks have a block each, and a message holds one block. How many messages must each rank send? Can
 # > all four links be busy all the time?
 #
-# Press play, or drag the slider. Then go through it again and follow just one colour.
+# Press play, and follow just one colour.
 
 # %%
 four = nm.Cluster.ideal(4)
@@ -60,8 +59,8 @@ Stepper(ring_frames(gathered), still=2)
 
 # %% [markdown]
 # A rank sends its own block first, and after that whatever has just arrived. It keeps the last arrival, because the
-# next rank is where that block started. That makes three messages, with all four links at work throughout. No algorithm
-# could deliver less, since each rank lacks three blocks.
+# next rank is where that block started. That makes three messages, with all four links at work throughout. Nothing
+# could send less, since each rank lacks three blocks.
 #
 # Following one colour gave you the block's view of events: a trip round the ring, leaving a copy at each stop. But a
 # program runs on a GPU, and the GPU stays in its seat while the blocks go by. Changing from the first view to the second
@@ -99,8 +98,7 @@ check("block_handled", block_handled)
 # | `recv_reduce_copy` | `recvReduceCopy` | ✓ | ✓ (adds it) | ✓ | |
 # | `recv_reduce_copy_send` | `recvReduceCopySend` | ✓ | ✓ (adds it) | ✓ | ✓ |
 #
-# Remember that messages carry no address. If you say that the next one in the FIFO is block 2, it is stored as block 2,
-# whatever it really is.
+# Messages carry no address: call the next one block 2, and it is stored as block 2, whatever it really is.
 #
 # ### Exercise 2: Ring AllGather
 #
@@ -149,7 +147,7 @@ Stepper(ring_frames(scattered), still=3)
 
 # %% [markdown]
 # A tin has to end at its owner, so it starts one seat further on, and every rank sees its own tin last. For rank 0 the
-# order is 3, 2, 1, 0. Until that last step the outputs stay empty: partial sums go straight from one FIFO to the next.
+# order is 3, 2, 1, 0. Until that last step the outputs stay empty.
 #
 # ### Exercise 3: Ring ReduceScatter
 #
@@ -192,8 +190,8 @@ for k in (2, 3, 4, 8):
     print(f"k = {k}: {len(steps):2} steps, {len(transfers):2} transfers")
 
 # %% [markdown]
-# Compare the columns. The transfers of the halves simply add up, to **2(k − 1)**. But there are **2k − 1** steps, an odd
-# number, from two halves of equal length. See whether you can find where a step went missing.
+# The transfers of the halves simply add up, to **2(k − 1)**. But there are **2k − 1** steps, an odd number, from two
+# halves of equal length. Where did a step go missing?
 
 # %%
 reduced = nm.run("all_reduce", shares, four)
@@ -211,9 +209,9 @@ Stepper(ring_frames(reduced), still=4)
 chunk_journey(reduced, chunk=0)
 
 # %% [markdown]
-# Steps are posts and transfers are the rails between them. What one step sends is received in the *next* step, by
-# the next rank, so six transfers need seven steps. The paper's 2k − 1 and the textbooks' 2(k − 1) are both right, and
-# describe the same algorithm. Count steps when you read the code, and count transfers when you estimate the time.
+# Steps are posts and transfers are the rails between them. What one step sends is received in the *next* step, by the
+# next rank, so six transfers need seven steps. The paper's 2k − 1 and the textbooks' 2(k − 1) are both right. Count
+# steps when you read the code, and count transfers when you estimate the time.
 #
 # ### Exercise 4: Ring AllReduce
 #
@@ -264,9 +262,12 @@ show_source(ring.ring_all_gather, ring.ring_reduce_scatter, ring.ring_all_reduce
 # %% [markdown]
 # ## What it costs
 #
-# By default a chunk is at most 2 MiB, so NCCL runs your function in loops of k × 2 MiB.
+# A chunk has a largest size, which depends on the protocol. In these three algorithms it is half a FIFO under Simple,
+# and one slot's data otherwise. With the default FIFOs that is 2 MiB for Simple, 562.5 KiB for LL128 and 32 KiB for LL.
+# Each channel runs your function in loops of k chunks, until its part is done.
 #
-# > **Predict.** Four ranks AllReduce 16 MiB. Will the links stay busy from one loop to the next, or fall idle?
+# > **Predict.** Four ranks AllReduce 16 MiB on one channel under Simple, which makes two loops. Will the links stay
+# > busy from one to the next, or fall idle?
 
 # %%
 large = nm.run("all_reduce", np.ones((4, 16 * MiB // 4), np.float32), four)
@@ -274,12 +275,11 @@ print(f"Rank 0 sent {format_size(large.trace.bytes_sent(0))} (simulated).")
 timeline(large.trace, "AllReduce of 16 MiB")
 
 # %% [markdown]
-# Each bar is one transfer (its two 1 MiB slices are drawn as one), and each loop has six. A rank's last step waits for
-# data that has come all the way round, so it finishes one loop before it starts the next. The paper therefore calls
-# these three algorithms **non-pipelined**. On our ideal links nothing is lost by that: there is no gap for an overlap
-# to fill.
+# Each bar is one transfer, and each loop has six. A rank's last step waits for data that has come all the way round, so
+# it finishes one loop before it starts the next. The paper therefore calls these three algorithms **non-pipelined**. On
+# our ideal links nothing is lost by that: there is no gap for an overlap to fill.
 #
-# Add up the bars of one loop and you have chapter 02's formula, for N bytes, bandwidth B and a cost α for each message:
+# Add up the bars of one loop and you have chapter 02's formula:
 #
 # $$T = 2(k-1)\left(\alpha + \frac{N}{kB}\right) = \underbrace{2(k-1)\,\alpha}_{\alpha\text{ term}} + \underbrace{\frac{2(k-1)}{k}\,\frac{N}{B}}_{\text{bandwidth term}}$$
 #
@@ -312,10 +312,9 @@ explore(
 )
 
 # %% [markdown]
-# The bandwidth term levels off just under 2N/B. More ranks mean more transfers, but smaller ones, and the two effects
-# almost cancel: this is the promise that the chapter opened with. The α term has no such luck, and grows with every rank.
-# So going to 16 ranks adds only a quarter to the time, while going to 1,024 very nearly doubles it. Move the sliders and watch where the
-# dashed lines cross. To the right of that point, a faster link does little for you.
+# More ranks mean more transfers, but smaller ones, so the bandwidth term levels off just under 2N/B: this is the
+# promise that the chapter opened with. The α term grows with every rank. To the right of where the dashed lines cross
+# it is the larger, and a faster link does little for you.
 #
 # The dots lie on the line because the ideal cluster was built to obey it. Real machines have made no such promise, so
 # let us return to chapter 05's eight V100s, measured with NCCL held to the ring and the Simple protocol. This time we
@@ -338,16 +337,12 @@ simulated = {size: simulate(size, 8, alpha_us, bandwidth) for size in (KiB, 16 *
 cost_against_measurement(reduce, alpha_us, bandwidth, simulated)
 
 # %% [markdown]
-# Each end of the curve tests one of our numbers. On the right, B alone predicts the time to within one per cent. That
-# is partly a trick, since the plotted formula ignores loops. One ring would need 256 of them for 4 GiB, and spend 18 ms
-# of the measured 56 on α. But NCCL shares the loops among its channels, and the AllGather paid for loops too, so their
-# cost is hidden in our B.
+# On the right, where only B matters, we are within one per cent. The formula ignores the α of further loops, but the
+# AllGather paid for loops too, so their cost is hidden in our B. In the middle we are up to a fifth too hopeful.
 #
-# In the middle we are up to a fifth too hopeful, and on the left we predict 70 µs against a measured 49. Why? Our α of
-# 5 µs probably includes costs that a call pays only once, such as its launch. Seven more transfers added just 14 µs,
-# which suggests 2 µs for each and 21 µs for the call. Chapter 05 used NCCL's own split, 3.4 and 8.4 µs, and got a
-# similar total: one measurement could not tell the two apart. (These [sweeps](../data/README.md) come from a research
-# fork of nccl-tests, with few iterations.)
+# On the left we predict 70 µs against a measured 49. Our α of 5 µs probably includes costs that a call pays only once,
+# such as its launch. AllReduce's seven extra transfers added just 14 µs, which suggests 2 µs for each transfer and
+# 21 µs for the call. (These [sweeps](../data/README.md) have few iterations.)
 #
 # ### Exercise 5: A ring of 512
 #
@@ -378,8 +373,8 @@ print(f"On 7 ranks the longest chain has {one_way.time_us:.0f} hops (simulated).
 # Twelve hops, at a table where nobody is more than three seats from anybody else! Real links carry data in both
 # directions, so let us drop the rule that says we may use only one.
 #
-# You need one new tool. `rank.peers(sources, destinations)` is the same rank with other partners, and its steps join the
-# same queue. A primitive that receives waits for *all* the sources and adds up their messages. One that sends serves
+# You need one new tool. `rank.peers(sources, destinations)` is the same rank, with the same list of steps, but other
+# partners. A primitive that receives waits for *all* the sources and adds up their messages. One that sends serves
 # every destination. `send` ignores the sources, and `recv` the destinations. Here rank 0 does the sum for three:
 
 
@@ -467,13 +462,6 @@ draw_run("all_reduce", two_way_all_reduce, ranks=5)
 #
 # At the start, because the output is only one block long. Our pictures merely draw it under the input block that it sums.
 # ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/1200).)
-#
-# </details>
-#
-# <details><summary>When does a tree beat the ring?</summary>
-#
-# When the α term dominates, with many nodes or small buffers. The ring's fixed cost grows in proportion to its length, but
-# it makes the better use of bandwidth. ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/790).)
 #
 # </details>
 #
