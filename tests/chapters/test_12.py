@@ -106,6 +106,19 @@ def test_ll_loses_two_to_three_times_on_one_node_and_far_more_on_16():
     assert 2 < loss(1) < 3 < 10 < loss(16)
 
 
+@pytest.mark.parametrize(("algo", "percent"), [("Tree", 7), ("Ring", 12)])
+def test_how_far_ll128_is_behind_simple_on_one_node(algo, percent):
+    ll128, simple = (
+        nm.predict("all_reduce", 4 * GiB, alps(1), algo=algo, proto=p) for p in ("LL128", "Simple")
+    )
+    assert round(100 * (ll128.time_us / simple.time_us - 1)) == percent
+
+
+def test_a_rings_local_hop_is_cheaper_on_one_node():
+    table = enabled(nm.plan("all_reduce", KiB, alps(1)))
+    assert table["Ring", "LL"].latency_us == pytest.approx(6.6 + 2 * 3 * 0.6)
+
+
 def test_reading_flags_is_what_holds_ll_back_between_nodes():
     planner = Planner(alps(16), Settings.read(None, algo="Ring", proto="LL"))
     call, costs = Call.of_size("all_reduce", 4 * GiB, "float32", 64), costs_of(alps(16))

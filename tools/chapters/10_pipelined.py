@@ -131,9 +131,9 @@ print(f"Measured: Broadcast is the slower from {format_size(slower[0])} to {form
 measured_pair(broadcast, all_reduce, ("Broadcast", "AllReduce"))
 
 # %% [markdown]
-# A pipeline pays only once it is full. Broadcast's chunk is 512 KiB, a quarter of the ring's, so a few MiB shared among several channels
-# give each only a loop or two. At worst, with one loop, the data crosses seven links one after another, which at bandwidth B costs 7N/B: four times the ring's
-# 1.75 N/B. The measured gap peaks at 1.5 times.
+# A pipeline pays only once it is full. Under Simple, Broadcast's chunk is 512 KiB, so a few MiB shared among several
+# channels give each only a loop or two. With just one loop, the data crosses seven links one after another. That costs
+# 7N/B, four times the AllReduce's 1.75 N/B. The measured Broadcast is at worst 1.5 times as slow.
 #
 # ## Up and down
 #
@@ -238,8 +238,9 @@ two_teams = in_rounds("all_reduce", ranks=8, chunks=10, algo="Tree")
 loop_lanes(two_teams, "Tree AllReduce with two teams", tree)
 
 # %% [markdown]
-# In the middle, solid and pale boxes share columns: late loops climb while early ones come down. This first repair makes the tree pipelined.
-# It has a price here. Our ports are first come, first served, so one child's whole burst goes before its sibling's, and loop 0 now takes 24 rounds instead of ten.
+# In the middle, solid and pale boxes share columns: late loops climb while early ones come down. This first repair
+# makes the tree pipelined. It has a price here. A leaf now sends many chunks in one burst, and our ports are first
+# come, first served, so its sibling waits behind them all. Loop 0 now takes 24 rounds instead of ten.
 
 # %%
 Stepper(tree_frames(two_teams, tree), still=24, interval_ms=500)
@@ -289,8 +290,6 @@ port_loads(runs)
 #
 # $$T_\text{tree} \approx \big(\underbrace{4\log_2 k - 2}_{\text{first loop}} + \underbrace{4(S-1)}_{\text{the others}}\big)\left(\alpha + \frac{N}{2SB}\right)
 # \qquad T_\text{ring} = 2(k-1)\left(\alpha + \frac{N}{kB}\right)$$
-#
-# > **Predict.** The chart divides the tree's time by the ring's. On which side is it below 1? Which way will the crossing move as k grows, and as the tree's chunks shrink?
 
 
 # %%
@@ -303,6 +302,12 @@ def simulate(size, cluster, **options):
     return nm.run("all_reduce", np.ones((cluster.ranks, size // 4), np.float32), cluster, **options).time_us
 
 
+# %% [markdown]
+# > **Predict.** The chart divides the tree's time by the ring's. On which side is it below 1? Which way will the crossing
+# > move as k grows, and as the tree's chunks shrink?
+
+
+# %%
 def draw_race(k, alpha_us, chunk):
     cluster = nm.Cluster.ideal(k, alpha_us, bandwidth=25)
     sizes = [64 * KiB, 256 * KiB, MiB, 2 * MiB] if k <= 32 else []  # more ranks would make the slider slow
@@ -321,11 +326,13 @@ explore(
 )
 
 # %% [markdown]
-# On the left only rounds count, and a logarithm beats a straight line, so more ranks push the crossing right. Each
-# tooth is one more loop, and bursts can lift the dots above the formula.
+# On the left only rounds count. The tree's rounds grow with log₂ k and the ring's with k, so more ranks push the
+# crossing right. The curve jumps wherever the tree needs one more loop, and bursts can lift the simulated dots above
+# it.
 #
 # On the right the tree never quite reaches 2N/B, because every chunk pays α. It tends to (1 + αB/chunk) × 2N/B, or 2.4
-# N/B at the opening setting. The chart charges the ring too, but its chunks grow to 2 MiB.
+# N/B at the opening setting. The ring pays α in every loop too, but less often, since under Simple its chunks grow to
+# 2 MiB.
 #
 # So smaller chunks cut both ways. They fill the pipeline sooner, which moves the crossing right for 32 ranks. And they
 # pay α more often, which moves it left for 512.
@@ -342,7 +349,8 @@ columns = ["GPUs", "Ring, NCCL", "Tree, NCCL", "Ring, simulated", "Tree, simulat
 Table(columns, rows, "AllReduce of 8 bytes under LL, in µs")
 
 # %% [markdown]
-# There, in NCCL's last ring, is the millisecond that we began with. The two models differ, but agree on the winner.
+# NCCL's estimate for a ring of 512 is the millisecond that we began with. Our simulator's times are longer, but it
+# agrees on the winner.
 #
 # NCCL's tree is deeper than ours, because inside a node it is a chain, in which a GPU sends N up and N down. On a
 # single node, then, a large Tree AllReduce should take 2N/B. We can test that: take B from a measured ring on six
@@ -359,8 +367,10 @@ for size, measured_us in zip(by_tree.sizes, by_tree.times_us, strict=True):
 Table(["N", "2N/B", "Measured", "Excess"], rows, f"Tree on four H100s, with B = {bandwidth:.0f} GB/s")
 
 # %% [markdown]
-# Filling the pipeline would add a fixed time, but the excess grows with N, so that is only part of it: this tree also runs about 5% below B. A ring on those four GPUs would need only 1.5 N/B. (None of
-# our [sweeps](../data/README.md) forces Tree across nodes, so the branching case rests on the simulator and NCCL's estimate.)
+# The prediction is close, but low. Filling the pipeline would add a fixed time, yet the excess grows with N, so this
+# tree must also run below B, by about 5%. A ring on those four GPUs would need only 1.5 N/B. (None of our
+# [sweeps](../data/README.md) forces Tree across nodes, so the branching case rests on the simulator and NCCL's
+# estimate.)
 #
 # ### Exercise 5: A tree of 512
 #

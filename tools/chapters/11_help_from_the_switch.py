@@ -1,9 +1,10 @@
 # %% [markdown]
 # # 11 · Help from the switch
 #
-# You have been asked to sign off a new server with eight H100s. Its links carry 450 GB/s each way, and the AllReduce
-# benchmark reports 480. In chapter 02 we blamed the switch and moved on. Now a colleague makes the switch help just two of the
-# GPUs, and finds that they get much *slower*. One formula and one measured number account for both results.
+# You have been asked to sign off a new server with eight H100s. Its links are quoted at 450 GB/s each way, and the
+# AllReduce benchmark reports 480. In chapter 02 we blamed the switch and moved on. Now a colleague makes the switch
+# help just two of the GPUs, and finds that they get much *slower*. One formula and one measured number account for both
+# results.
 #
 # By the end you can
 #
@@ -36,8 +37,8 @@ from ncclmini.viz.table import Table
 # %% [markdown]
 # ## A switch that can add
 #
-# In a ring AllReduce of N bytes on k GPUs, each GPU sends 2(k − 1)N/k bytes: almost N to make the sums, and almost N again to
-# share them. While only GPUs can add and copy, no schedule sends less.
+# In a ring AllReduce of N bytes on k GPUs, each GPU sends 2(k − 1)N/k bytes: almost N to make the sums, and almost N
+# again to share them. No algorithm sends less, so long as only GPUs can add and copy.
 #
 # But in our server the ring is a fiction. Every GPU's NVLink leads to the NVSwitch (several chips, which we treat as
 # one), so every number passes through the same place, only to be sent on unread. Suppose that the switch could do two
@@ -103,8 +104,6 @@ Stepper(nvls_frames(), still=7)
 # that were stored. That is 4 + 1 up and 1 + 4 down: five each way, where your own switch needed four. In general, each direction carries
 #
 # $$\frac{k+1}{k}\,N \ \text{ in NVLS, against } \ \frac{2(k-1)}{k}\,N \ \text{ in a ring.}$$
-#
-# Let us check that against the simulator's links.
 
 
 # %%
@@ -131,15 +130,16 @@ Table(["GPUs", "Algorithm", "Up (× N)", "Down (× N)"], rows, "GPU 0's link, si
 #
 # ## Faster than the wire?
 #
-# Recall that algbw is N divided by the time T, and that busbw is algbw times 2(k − 1)/k, whichever algorithm ran. On
+# Recall that busbw is algbw, N/T, times 2(k − 1)/k, whichever algorithm ran (`doc/PERFORMANCE.md` in nccl-tests). On
 # links of bandwidth B, NVLS takes T = (k + 1)N/(kB), so the benchmark prints
 #
 # $$\text{busbw} = \frac{N}{T}\cdot\frac{2(k-1)}{k} = \frac{2(k-1)}{k+1}\,B.$$
 #
 # On eight GPUs that is 14/9 of B: the benchmark gives credit for bytes that nobody sent. But 14/9 of 450 is 700, and we saw only 480. So what is B really?
 #
-# Run the formula backwards: multiply a measured algbw by the traffic that we counted, and out comes the speed
-# of the link. Four of these five real runs forced their algorithm. We take the eight-GPU run to be NVLS, which NCCL picks there.
+# Work backwards. We have counted how many bytes a link carries for each byte of the buffer. Multiply a measured algbw
+# by that, and you have the link's speed. Four of these five real runs forced their algorithm. We take the eight-GPU run
+# to be NVLS, which NCCL picks there.
 #
 # > **Predict.** The wire's raw speed is 450 GB/s, and a ring gets up to 370 from it. Does NVLS drive it more slowly than a ring, as fast, or faster?
 
@@ -172,10 +172,8 @@ explore(
 )
 
 # %% [markdown]
-# A slower link moves the tie from three GPUs to about four. If a ring of eight matches the measured ring of six, NVLS gains 480/370 there, or 30 per cent, where the bytes alone promised 56.
-#
-# > **A common belief.** "busbw is the speed of the wire, so a figure above it must be a mistake." The benchmark never looks at a wire. busbw is the
-# > speed that a *ring* would have needed to finish as soon (`doc/PERFORMANCE.md` in nccl-tests).
+# A slower link moves the tie from three GPUs to about four. On eight, if a ring still reaches 370, NVLS's 480 is a gain
+# of 30%, where the bytes alone promised 56%.
 #
 # ### Exercise 2: What did the wire carry?
 #
@@ -190,9 +188,9 @@ report["ring_slowdown"] = 560 / 370  ### SOLUTION
 check("behind_the_busbw", report)
 
 # %% [markdown]
-# The switch is a limited calculator. It can sum, but it cannot multiply, and it does not take 8-bit types. For such calls NCCL quietly uses another
-# algorithm. The hardware decides the order of its additions, so our simulator copies the flow of data but cannot promise the hardware's last bit
-# (see [chapter 14](14_different_bits.ipynb)).
+# The switch is a limited calculator. It can sum, but it cannot multiply, and it does not take 8-bit types. For such
+# calls NCCL quietly uses another algorithm. And since the hardware decides the order of its additions, our simulator
+# cannot promise the same last bit (see [chapter 14](14_different_bits.ipynb)).
 #
 # ## Beyond one node
 #
@@ -267,8 +265,9 @@ for algo in ("Ring", "Tree", "NVLSTree", "NVLS", "CollNetDirect", "CollNetChain"
 Table(["Algorithm", "2 nodes (× N)", "4 nodes (× N)"], rows, "Sent by the busiest 2-GPU node, simulated")
 
 # %% [markdown]
-# With a network that adds, a node sends N however many nodes there are. Both trees match that on two nodes, because each node
-# sends half of its sums to the other and returns the totals of the other half. On four nodes the busiest has children as well as a parent, and it is back at 2N or more.
+# With a network that adds, a node sends N however many nodes there are. Both tree algorithms match that on two nodes,
+# where each node sends half of its sums to the other, and the totals of the other half back. On four nodes the busiest
+# has children as well as a parent, and is back at 2N or more.
 #
 # Plain Tree gets no help from any switch. So a busbw above the wire's speed does not even prove that a switch did any adding. Give two nodes of eight GPUs a single
 # 12.5 GB/s NIC each, and the tree can reach an algbw of 12.5, which the benchmark multiplies by 30/16 and prints as 23.4. **A two-node benchmark flatters a network.**
@@ -287,8 +286,9 @@ columns = ["Nodes", "Network", "Algorithm", "NCCL's estimate (ms)", "Simulated (
 Table(columns, rows, "AllReduce of 1 GiB, 8 GPUs a node")
 
 # %% [markdown]
-# Check two rows by hand. On four nodes a ring sends almost 2 GiB through a node's eight NICs, at 400 GB/s: 5.2 ms, a little under NCCL's estimate. On two, NVLS Tree sends
-# 1 GiB, which takes 2.7 ms. Now the NICs are no longer the limit: NVLink needs 3.9 ms for 9/8 GiB at 310 GB/s. Hence the jump on an ordinary network.
+# Why does an ordinary network get slower from two nodes to four? On two, NVLS Tree sends 1 GiB through a node's NICs,
+# which at 400 GB/s takes 2.7 ms. NVLink is then the limit, needing 3.9 ms for 9/8 GiB at 310 GB/s. On four, a ring
+# sends almost 2 GiB through the NICs, and that alone takes 5.2 ms.
 #
 # With SHARP a node still sends only N, and the simulated time stays level. NCCL's estimate jumps anyway, because it charges NVLS across nodes for a
 # ring's traffic (`src/graph/tuning.cc`). We have no measurement of a SHARP network, and assume that its switches keep up. Measure before you buy one.
@@ -347,8 +347,8 @@ check("doubling_all_gather", my_doubling)
 draw_run("all_gather", my_doubling, ranks=5)
 
 # %% [markdown]
-# PAT stands for parallel aggregated trees. Each block spreads along a tree of its own, the k trees run in parallel, and blocks that make the same hop are aggregated
-# into one message. Step through it, and follow one block.
+# PAT stands for parallel aggregated trees. Each block spreads along a tree of its own, the k trees run in parallel, and
+# blocks that make the same hop are aggregated into one message. Press play, and follow one block.
 #
 # <details><summary>After you have tried: how PAT differs</summary>
 #
@@ -381,11 +381,13 @@ Fold("After you have tried: PAT's source", show_source(pat.pat_all_gather))
 all_to_all_against_nodes(nic_rate=50)
 
 # %% [markdown]
-# On n nodes, one block in n stays in its own node, and the rest must go through the NIC. So T = N(n − 1)/(nB), and algbw is **nB/(n − 1)**: 100 GB/s on two nodes, and 53 on sixteen. The measured ten-node cluster reached 51, against a limit of 56 if its NICs are of this speed.
+# On n nodes, one block in n stays in its own node, and the rest must go through the NIC. With a NIC of bandwidth B,
+# that takes T = N(n − 1)/(nB), so algbw is **nB/(n − 1)**: 100 GB/s on two nodes, and 53 on sixteen. The measured
+# ten-node cluster reached 51, against a limit of 56 if its NICs are of this speed.
 #
-# The *path* matters too. A ring can keep to one of [chapter 04](04_channels.ipynb)'s rails, the NICs of the same number
-# in every node. But in an all-to-all everyone talks to everyone, and changing rails means a detour through the
-# **spine**, the upper switches that everybody shares.
+# The *path* matters too. A ring can keep to one of [chapter 04](04_channels.ipynb)'s rails. But in an all-to-all
+# everyone talks to everyone, and changing rails means a detour through the **spine**, the upper switches that everybody
+# shares.
 #
 # Chapter 01's **PXN** lets the NVSwitch help after all. The sender writes its message over NVLink to a **relay**, the
 # GPU in its own node that is on the receiver's rail, and the message leaves through the relay's NIC.
@@ -406,7 +408,8 @@ for name, level in (("Off", "0"), ("On (the default)", "2")):
 Table(["PXN", "Through a NIC", "Through the spine"], rows, "Blocks, simulated")
 
 # %% [markdown]
-# Seven blocks in eight change rail, and PXN moves all 112 of those changes from the spine to NVLink, which has room to spare. The NICs carry as much as before, so the limit that we derived stands.
+# Seven blocks in eight change rail, and PXN moves all those changes from the spine to NVLink. The NICs carry as much as
+# before, so our limit stands.
 #
 # ### Exercise 5: Stay on the rail
 #
@@ -448,12 +451,6 @@ check("pxn_route", pxn_route)
 #
 # Across nodes, plain NVLS needs SHARP in the network. Without it there is only NVLS Tree, which halves the NICs' load on two nodes and no more.
 # ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/1221); the answer comes from NCCL's cost model.)
-#
-# </details>
-#
-# <details><summary>What all-to-all bandwidth should my cluster reach?</summary>
-#
-# At best n/(n − 1) times one GPU's network bandwidth, on n nodes. ([Asked on GitHub](https://github.com/NVIDIA/nccl-tests/issues/130).)
 #
 # </details>
 #

@@ -69,9 +69,9 @@ nm.plan("all_reduce", 4 * MiB, alps(16)).explain()
 # Tree/LL is the sprinter and Ring/Simple the long-distance runner, but 4 MiB is too far for the one and too short for
 # the other. The winner is merely decent at both.
 #
-# Only the sums for Ring/LL and Ring/LL128 come out exactly, because NCCL bends the other lines. It multiplies a tree's
-# bandwidth by 0.4 to 1, according to size, and between nodes usually adds 40% to Ring/Simple's latency. Our exercises
-# keep the lines straight.
+# Try the formula on a row. It is exact only for Ring/LL and Ring/LL128, because NCCL adjusts the others. It multiplies
+# a tree's bandwidth by 0.4 to 1, according to size, and between nodes usually adds 40% to Ring/Simple's latency. Our
+# exercises leave that out.
 #
 # ### Exercise 1: Be the tuner
 #
@@ -95,14 +95,13 @@ check("tuner_choice", tuner_choice)
 #
 # Nothing in the table is timed on your machine. NCCL counts bytes and hops, as you have learnt to.
 #
-# Bytes give the bandwidth. A node has four NICs, planned at 24 GB/s each, and a ring of 64 GPUs pushes
-# 2(k − 1)/k = 126/64 buffers through them. So Ring/Simple gets 96 ÷ (126/64) = 48.8 GB/s. LL128 keeps 92% of that, and
-# LL at most half. A tree's busiest node sends two buffers, which would give 48 GB/s, but NCCL credits this tree with
-# only 78% of it: 37.5.
+# Bytes give the bandwidth. A node's four NICs are planned at 24 GB/s each, or 96 together, and a ring of 64 GPUs pushes
+# 2(k − 1)N/k = 1.97 N through them. So Ring/Simple gets 96 ÷ 1.97, about 49 GB/s. LL128 keeps 92% of that, and LL at
+# most half. A tree's busiest node sends 2N, which would give 48 GB/s, and NCCL credits this tree with 78% of that.
 #
 # Hops give the latency. A call pays a fixed `base`, and then `inside` for each hop within a node and `between` for each
 # across the network, along its longest path. Here those are 6.6, 1 and 2.7 µs for Ring/LL, and 6.8, 0.6 and 5 for
-# Tree/LL.
+# Tree/LL. (Chapter 05's 0.6 rises to 1 in a ring that crosses the network.)
 #
 # ### Exercise 2: Count the hops
 #
@@ -205,9 +204,9 @@ command = "ncclmini perf all_reduce --cluster gh200 --nodes 1 -b 1K -e 4G -f 4"
 status = cli.main(command.split()[1:])  # or type the command in a terminal
 
 # %% [markdown]
-# Of all these columns, only `time` comes from a clock. `size` is N, `count` is the same in elements, and algbw and
-# busbw are worked out as in [chapter 02](02_collectives.ipynb). The results come twice, out of place and in place, and
-# `#wrong` must be 0. In the heading, `nGpus` counts one thread's GPUs, and `Ranks` all of them.
+# Only `time` comes from a clock: algbw and busbw are worked out from it, as in [chapter 02](02_collectives.ipynb). The
+# results come twice, out of place and in place, and in a real run `#wrong` must be 0. In the heading, `nGpus` counts
+# one thread's GPUs, and `Ranks` all of them.
 #
 # Read such a table from its ends. The flat time at the top is your latency, and the flat rate at the bottom your
 # bandwidth. Ignore `Avg bus bandwidth`, which mostly reflects the sizes you asked for. To learn which candidate ran,
@@ -271,21 +270,22 @@ explore(panel, nodes=Choice([1, 16], label="Nodes"), algo=Choice(["Ring", "Tree"
 race_table(forced, nodes=[1, 16], sizes=[16 * KiB, 4 * GiB])
 
 # %% [markdown]
-# On 16 nodes LL loses far more than its half, because chapter 07's proxy must read every flag before it sends. How do
-# we compare with the paper?
+# On 16 nodes LL loses far more than its half, because chapter 07's proxy must read every flag before it sends.
+#
+# We share three of the paper's findings. Between nodes, LL and LL128 win below 64 KiB. Inside a node, LL is best for
+# small calls and Simple for large ones. And Ring beats Tree for large calls, though on 16 nodes only just. The other
+# four need care.
 #
 # | The paper measured | Our simulator |
 # |:--|:--|
-# | Between nodes, LL and LL128 win below 64 KiB. | Agrees. |
-# | Inside a node, LL is best for small calls and Simple for large ones. | Agrees. |
-# | Ring beats Tree for large calls. | Agrees, though on 16 nodes only just. |
-# | Tree beats Ring for small calls. | Agrees on 16 nodes, but **not inside one**, where the tree is a chain with as many hops as the ring. NCCL's table favours Ring too. |
-# | Inside a node, LL128 is about level with LL when small. | **Disagrees.** Ours takes nearly twice as long as LL, though it beats Simple. No sweep of ours forces LL128, so we know its costs poorly. |
-# | Inside a node, LL128 is 5% behind Simple when large. | Ours is 5 to 20% behind, but **that confirms nothing**: this very finding made us give the two one copying rate. |
+# | Tree beats Ring for small calls. | Agrees on 16 nodes, but **not inside one**, where the tree is a chain with as many hops as the ring. |
+# | Inside a node, LL128 is about level with LL when small. | **Disagrees.** Ours takes nearly twice as long. We have no measured sweep that forces LL128, so we know its costs poorly. |
+# | Inside a node, LL128 is 5% behind Simple when large. | Ours is 7 to 12% behind, but **that confirms nothing**: it is because of this finding that we let LL128 copy as fast as Simple. |
 # | Between nodes, LL and LL128 fall far behind at gigabytes, and LL128 can even trail LL. | Agrees for LL, but **our LL128 stays close to Simple**. |
 #
-# > **Paper and NCCL.** The authors blame LL128's collapse on its many flags and on stalls, but do not isolate the cause. NCCL expects no
-# > collapse: it gives Ring/LL128 92% of Simple's bandwidth (`src/graph/tuning.cc`). Our figure is similar, but rests on that shared rate. Their measurement stands.
+# > **Paper and NCCL.** The authors blame LL128's collapse on its many flags and on stalls, but do not isolate the
+# > cause. NCCL expects no collapse: it gives Ring/LL128 92% of Simple's bandwidth (`src/graph/tuning.cc`). But a model
+# > cannot refute a measurement.
 #
 # Figure 7 repeats the experiment with Ring for the other four collectives, and finds the same trends. Can you find an exception here?
 
@@ -296,9 +296,9 @@ explore(panel, collective=Choice(others, label="Collective"), nodes=Choice([1, 1
 # %% [markdown]
 # <details><summary>After you have looked</summary>
 #
-# On 16 nodes our small Broadcast and Reduce are fastest under LL128, and *slowest* under LL. NCCL gives LL one channel of 96 threads, and our GPUs
-# forward a chunk only when they have all of it, 63 times over. Trust us least here: we time one call, whereas
-# nccl-tests' calls overlap along a chain.
+# On 16 nodes our small Broadcast and Reduce are *slowest* under LL. NCCL gives LL one thin channel, and each GPU in our
+# chain waits for a whole chunk before it forwards any. Trust us least here: we time one call, whereas nccl-tests' calls
+# overlap.
 #
 # </details>
 #
@@ -341,7 +341,8 @@ print(f"Half of the errors exceed {median:.2f}, a tenth exceed {tail:.2f}, and t
 # sweeps come from several NCCL versions, and the model from 2.28.9.)
 #
 # Does the simulator do better? It has fifteen costs for each machine, such as a fence's time, fitted to these very
-# sweeps. So here each sweep is predicted with costs fitted to the others. One call in ten exceeds the 90th percentile.
+# sweeps. So here each sweep is predicted with costs fitted to the others. Half of the errors exceed the *median*, and a
+# tenth the *90th percentile*.
 
 # %%
 error_table(calls)
@@ -378,8 +379,8 @@ def safety_margin(table, size):
 check("safety_margin", safety_margin)
 
 # %% [markdown]
-# In our opening table the margin is only 1.13, less than the typical error. So the tuner must sometimes back a loser.
-# We have no real sweep of all six candidates, so the simulator must judge, on the machine that it knows least well.
+# In our opening table that e is only 1.13, less than the typical error. So the tuner must sometimes back a loser. We
+# have no real sweep of all six candidates, so the simulator must judge, on the machine that it knows least well.
 #
 # > **Predict.** At a typical size, how much slower than the best candidate is the tuner's pick? And at its worst size?
 
@@ -453,7 +454,8 @@ nm.predict("all_reduce", GiB, mine)
 #
 # <details><summary>Does NCCL take the smallest entry of the table in its log?</summary>
 #
-# An entry is a latency and a bandwidth, and neither decides alone. A bandwidth of 0 means disabled, not free. ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/754).)
+# No. An entry is a latency and a bandwidth, and neither decides alone.
+# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/754).)
 #
 # </details>
 #
