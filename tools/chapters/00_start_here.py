@@ -198,13 +198,17 @@ small = nm.run("all_reduce", [np.ones(16, np.float32)] * 4, nm.Cluster.ideal(4))
 Stepper(journey_frames(small), still=3, interval_ms=1400)
 
 # %% [markdown]
-# Chunk 0 leaves rank 1 and gathers a contribution at each stop, until it is complete at rank 0. That takes k − 1 hops, and k − 1 more deliver the result to everybody else. Meanwhile the other chunks do the same from other starting points, so no wire is idle.
+# Chunk 0 leaves rank 1 and gathers a contribution at each stop, until it is complete at rank 0. That takes k − 1 *hops*
+# from one rank to the next, and k − 1 more deliver the result to everybody else. Meanwhile the other chunks do the same
+# from other starting points, so no wire is idle.
 #
 # Treat the ring as a black box until you write it in [chapter 09](09_ring_algorithms.ipynb).
 #
 # ## What the clock counts
 #
-# On our ideal cluster a message costs a fixed time **α** (alpha), plus its size divided by the **bandwidth B**, the bytes that a wire carries each second in one direction. For a buffer of N bytes, each rank sends 2(k − 1) messages of N/k bytes, one after another:
+# On our ideal cluster a message costs a fixed time **α** (alpha), plus its size divided by the **bandwidth B**, the
+# bytes that a wire carries each second in one direction. We give B in GB/s, where a GB is 10⁹ bytes. For a buffer of N
+# bytes, each rank sends 2(k − 1) messages of N/k bytes, one after another:
 #
 # $$T = 2(k-1)\left(\alpha + \frac{N}{kB}\right)$$
 #
@@ -231,7 +235,8 @@ explore(
 #
 # ### Exercise 3: A billion weights
 #
-# A model has 10⁹ weights, and its gradient takes 4 bytes for each. By the formula, how many **milliseconds** does one AllReduce of that gradient take on eight ranks, with α = 1 µs and B = 100 GB/s? A GB is 10⁹ bytes. One line, to within 2%.
+# A model has 10⁹ weights, and its gradient takes 4 bytes for each. By the formula, how many **milliseconds** does one
+# AllReduce of that gradient take on eight ranks, with α = 1 µs and B = 100 GB/s? One line, to within 2%.
 
 # %%
 milliseconds = 14 * (1e-6 + 4e9 / 8 / 100e9) * 1000  ### SOLUTION
@@ -304,7 +309,8 @@ check("skip_together", skip_together)
 # %% [markdown]
 # ### Exercise 5: Unequal batches
 #
-# Our proof needed batches of equal size, but at the end of a data set some ranks run short. Averaging then silently gives the wrong gradient.
+# Our argument for averaging needed batches of equal size, but at the end of a data set some ranks run short. Averaging
+# then silently gives the wrong gradient.
 #
 # Each rank knows only `count`, the number of examples in its own batch, and `gradient`, the mean of their gradients as a flat array. Return, on every rank, the gradient that one big batch of everybody's examples would give. Some ranks, though never all, may have no examples: their `count` is 0 and their `gradient` is full of `nan`.
 #

@@ -126,7 +126,9 @@ print(f"16 GiB took {measured.times_us[-1] / 1e3:.1f} ms: {rates[-1]:.0f} GB/s")
 # %% [markdown]
 # Nothing is broken here. The headline shrinks to 41% of itself in two steps.
 #
-# First, 900 adds both directions: 18 links, each carrying 25 GB/s out and 25 GB/s in. That leaves 450. Second, 450 is the raw rate. Data travels in packets, which carry addresses and other bookkeeping as well as your numbers. NCCL has its own *planning figures*, which allow for this.
+# First, 900 adds both directions: 18 links, each carrying 25 GB/s out and 25 GB/s in. That leaves 450. Second, 450 is
+# the raw rate. Data travels in packets, which carry addresses and other bookkeeping as well as your numbers. NCCL has
+# its own *planning figures*, which allow for this, and it reckons on 371 GB/s.
 
 # %%
 draw_promises(measured.sizes, rates, headline=18 * 50, raw=18 * 25, planned=18 * 20.6)
@@ -248,7 +250,8 @@ explore_paths(servers, "gpu0", "gpu7")
 #
 # Now change the machine. The `dgx-1` has no NVSwitch: how does `gpu0` reach `gpu5`? The `pcie-box-8` has no NVLink: compare `gpu3`'s paths to `gpu2` and `gpu4`.
 #
-# You can also describe a machine of your own. Each call adds a device and returns its name, so that you can plug others into it.
+# You can also describe a machine of your own. Each call adds a device and returns its name, so that you can plug others
+# into it. A GPU's *compute capability* names its generation, and the A100's is 8.0, written `80`.
 
 # %%
 box = nm.Machine("my-workstation")

@@ -176,8 +176,8 @@ def fit_alpha_beta(sizes, times_us):
 check("fit_alpha_beta", fit_alpha_beta)
 
 # %% [markdown]
-# Our fit uses two points, so the other diamonds test the model. The dots are simulated messages. Can any setting
-# reach every diamond?
+# Our fit uses only two of the measured diamonds, so the others test the model. The dots are simulated messages. Can any
+# setting of the sliders reach every diamond?
 
 # %%
 fitted_alpha, fitted_bandwidth = formulas.fit_alpha_beta(measured.sizes, measured.times_us)
@@ -290,8 +290,8 @@ check("fastest_pieces", fastest_pieces)
 # </details>
 #
 # For a large buffer in well-chosen pieces, N/B outgrows the other terms, and a broadcast costs little more than one
-# message. NCCL's Broadcast is such a chain. Its pieces stop growing at 512 KiB by default, because the receiver has
-# only so much room for each (`calcCollChunking` in `src/enqueue.cc`).
+# message. NCCL's Broadcast is such a chain. By default its pieces stop growing at about half a MiB, because the
+# receiver has only so much room for each (`calcCollChunking` in `src/enqueue.cc`).
 #
 # > **A common belief.** "Pipelining makes a broadcast k − 1 times faster." That is only a limit, for α = 0 and
 # > endless pieces. Our chain of four gained a factor of 1.6, not 3.

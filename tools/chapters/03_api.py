@@ -60,8 +60,8 @@ draw_waits(simulation.trace, "One training step")
 # two things are done: everything in `comm.stream`, and this communicator's own calls in any other stream.
 #
 # `await` pauses one rank's Python while the others take their turns. You await `synchronize`, and later `init_rank`,
-# `split` and `destroy`, but never a call that moves data. If such a call holds up the host, the simulator delays the
-# later ones, and `comm.time_us` catches up at the next `await`.
+# `split` and `destroy`, but never a call that moves data. `comm.time_us` is the host's clock, which is brought up to
+# date at each `await`.
 #
 # ### Exercise 1: Mend the stopwatch
 #
@@ -154,8 +154,8 @@ check("shared_update", shared_update)
 # A connection has a small buffer, where data can wait for its receiver. Both hosts must take part in setting the
 # connection up, unless `connected=True` has done that beforehand.
 #
-# > **Predict.** Two ranks swap arrays: each sends, and then receives. We try 1 KiB and 16 MiB, each at first use and already
-# > connected. Which of the four trials will finish?
+# Two ranks will swap arrays in four trials: 1 KiB and 16 MiB, each at first use and already connected. `hang_of` runs
+# one trial, and returns the hang if there is one.
 
 
 # %%
@@ -179,6 +179,11 @@ def four_trials(swap):
     return Table(["Size", "At first use", "Already connected"], rows, f"{swap.__name__}, simulated")
 
 
+# %% [markdown]
+# > **Predict.** In the plainest swap, each rank sends and then receives. Which of the four trials will finish?
+
+
+# %%
 def plain_swap(comm, mine, theirs, peer):
     comm.send(mine, peer)
     comm.recv(theirs, peer)
@@ -330,8 +335,9 @@ draw_cluster(server, highlight=server.node.path("cpu0", "gpu7"))
 # Everything now crosses the link between the CPUs, which NCCL rates at 22 GB/s. **Pinning** ties a program
 # to one domain: `nvidia-smi topo -m` lists each GPU's, and `numactl --cpunodebind=1 --membind=1 python train.py` runs in domain 1.
 #
-# A **process** is a running program with its own memory. It can have several CPU **threads** (no relation of a kernel's), which share that
-# memory, and take turns at any step guarded by a **lock**. That gives three ways to drive a node.
+# A **process** is a running program with its own memory. It can have several CPU **threads** (no relation to a
+# kernel's), which share that memory, and take turns at any step guarded by a **lock**. That gives three ways to drive a
+# node.
 #
 # | | Gain | Price |
 # |:--|:--|:--|
@@ -339,10 +345,8 @@ draw_cluster(server, highlight=server.node.path("cpu0", "gpu7"))
 # | A thread for each GPU | Shared buffers save copies | Threads queue for locks |
 # | One thread for all | Simple, and light on the CPU | Launches happen one after another |
 #
-# A launch again costs 5 µs. Our ideal cluster has neither NUMA nor shared locks, so processes and threads will tie.
-#
-# > **Predict.** With one thread for all, GPU 0 is launched as early as with a process each. Will it finish as early?
-# > Then try first use, where we assume 30 µs to connect.
+# Here is one AllReduce in two forms. Each process or thread runs its own `one_gpu`, whereas one thread for all runs
+# `all_gpus`.
 
 
 # %%
@@ -361,6 +365,17 @@ async def all_gpus(comms):
         await comm.synchronize()
 
 
+# %% [markdown]
+# `all_gpus` needs its group. Without it, the first call might wait to connect to a rank whose call this same thread has
+# yet to make.
+#
+# A launch again costs 5 µs. Our ideal cluster has neither NUMA nor shared locks, so processes and threads will tie.
+#
+# > **Predict.** With one thread for all, GPU 0 is launched as early as with a process each. Will it finish as early?
+# > Then try first use, where we assume 30 µs to connect.
+
+
+# %%
 def draw_launch(launch, connected):
     simulation = nm.Simulation(four, launch=launch, launch_us=5, connect_us=30, connected=connected)
     if launch == "single":
@@ -385,8 +400,9 @@ Fold("After you have tried: one thread for all", draw_launch("single", connected
 # A collective goes at the pace of its latest rank. The last launch ends at 5 µs with a process each,
 # and at 20 with one thread. Meanwhile GPU 0's kernel sits waiting, so a long kernel need not mean a slow network.
 #
-# Real benchmarks show it too. They make call after call, and the host launches the next while the GPUs run this one, so
-# the slower of the two sets the pace. `nm.run` is timed in the same way, and `nm.predict` gives its time without moving data.
+# Real benchmarks, from two different servers, show it too. They make call after call, and the host launches the next
+# while the GPUs run this one, so the slower of the two sets the pace. `nm.run` is timed in the same way, and
+# `nm.predict` gives its time without moving data.
 
 # %%
 rows = []
@@ -394,14 +410,10 @@ for name in ("aic-a100x8", "a100x8-superbench"):
     real = sweep(f"{name}-all_reduce")
     ours = nm.predict("all_reduce", KiB, real.cluster, **real.options)
     rows.append([drivers[real.options["launch"]], round(real.times_us[0]), round(ours.time_us)])
-Table(
-    ["Driven by", "Measured (µs)", "Simulated (µs)"], rows, "AllReduce of 1 KiB on two servers of eight A100s"
-)
+Table(["Driven by", "Measured (µs)", "Simulated (µs)"], rows, "AllReduce of 1 KiB on eight A100s")
 
 # %% [markdown]
 # With one thread, the time is that of eight launches: the benchmark is timing the CPU. (Our costs were fitted to these runs, among others.)
-#
-# `all_gpus` needs its group. Without it, the first call might wait to connect to a rank whose call this same thread has yet to make.
 #
 # For training, choose a process for each GPU, which is what PyTorch's launcher `torchrun` starts. Threads suit ranks that must share
 # buffers, and one thread suits a prototype.
@@ -517,7 +529,8 @@ check("hide_gradients", hide_gradients)
 #
 # ## The same in C and in PyTorch
 #
-# Streams belong to CUDA, NVIDIA's software for programming GPUs.
+# First come the calls that make and end communicators, and those that order work. Streams belong to CUDA, NVIDIA's
+# software for programming GPUs.
 #
 # | Here | NCCL's C | PyTorch (`dist` is `torch.distributed`) |
 # |:--|:--|:--|
@@ -525,14 +538,19 @@ check("hide_gradients", hide_gradients)
 # | `launch_host`, `nm.init_all` | `ncclCommInitAll` | |
 # | `split` | `ncclCommSplit` | `dist.split_group` |
 # | `destroy`, `abort` | `ncclCommDestroy`, `ncclCommAbort` | `dist.destroy_process_group`; abort after a timeout |
+# | `wait_for` | CUDA's `cudaEventRecord`, `cudaStreamWaitEvent` | `stream.wait_stream` |
+# | `synchronize` | CUDA's `cudaStreamSynchronize`, on each stream used | `torch.cuda.synchronize()`, which covers the whole GPU |
+#
+# These move the data.
+#
+# | Here | NCCL's C | PyTorch |
+# |:--|:--|:--|
 # | `all_reduce`, `reduce` | `ncclAllReduce`, `ncclReduce` | `dist.all_reduce`, `dist.reduce`, both in place |
 # | `broadcast`, `bcast` | `ncclBroadcast`, and the older one-buffer `ncclBcast` | `dist.broadcast` |
 # | `all_gather` | `ncclAllGather` | `dist.all_gather_into_tensor`, output first |
 # | `reduce_scatter` | `ncclReduceScatter` | `dist.reduce_scatter_tensor`, output first |
 # | `send`, `recv` | `ncclSend`, `ncclRecv` | `dist.isend`, `dist.irecv` |
 # | `with comm.group()` | `ncclGroupStart`, `ncclGroupEnd` | `dist.batch_isend_irecv` |
-# | `wait_for` | CUDA's `cudaEventRecord`, `cudaStreamWaitEvent` | `stream.wait_stream` |
-# | `synchronize` | CUDA's `cudaStreamSynchronize`, on each stream used | `torch.cuda.synchronize()`, which covers the whole GPU |
 #
 # PyTorch's *process group* is our communicator, not our group. PyTorch synchronises when you print a tensor (its array), which hides the early return.
 #

@@ -34,9 +34,8 @@ from ncclmini.viz.table import Table
 # %% [markdown]
 # ## Many hands
 #
-# We will get to the network cards, or NICs, by way of a smaller puzzle. NCCL's copying and adding are done by a kernel,
-# and each block of its threads runs on just one SM. One SM can move a few tens of GB/s. How do you fill an NVLink that
-# carries hundreds?
+# Start with a smaller puzzle. Each block of NCCL's kernel runs on just one SM, which can move a few tens of GB/s. How
+# do you fill an NVLink that carries hundreds?
 #
 # NCCL cuts the buffer into **parts**, and runs a separate little collective on each, all at the same time. What carries
 # a part is a **channel**: one block on every GPU, with its own connections to the neighbouring GPUs. Here is the
@@ -66,8 +65,8 @@ print(channels[0].ring)
 draw_ring(channels[0])
 
 # %% [markdown]
-# Channel 0's route is 0, 7, 6, 5, 4, 3, 2, 1. Only two of the sixteen hops cross the network. NCCL always lists a ring from
-# rank 0, even when the route starts at another GPU.
+# Only two of the sixteen hops cross the network. NCCL always lists a ring from rank 0, even when the route starts at
+# another GPU.
 #
 # ### Exercise 1: Stitch a ring
 #
@@ -88,14 +87,13 @@ def stitch_ring(route, nodes):
 check("stitch_ring", stitch_ring)
 
 # %% [markdown]
-# Large clusters are often cabled so that NIC 0 of every node goes to one network switch, NIC 1
-# of every node to another, and so on. Each such set of NICs is a **rail**. Traffic that stays on its rail passes a single
-# switch, while changing rails means a longer trip, through switches that everybody shares. So NCCL prefers a route that leaves
-# a node by the same NIC that it came in by. Here GPUs come in pairs that share a PCIe switch with two NICs, so the route ends at
-# GPU 1, which is as close to NIC 0 as GPU 0 is.
+# Large clusters are often cabled so that NIC 0 of every node goes to one network switch, NIC 1 of every node to
+# another, and so on. Each such set of NICs is a **rail**. Traffic that stays on its rail passes a single switch, while
+# changing rails means a longer trip, through switches that everybody shares. So NCCL prefers a route that leaves a node
+# by the same NIC that it came in by. Ours can, because GPUs 0 and 1 are both next to NIC 0.
 #
-# > **Predict.** Each of these NICs carries 25 GB/s each way, and NVLink 300 (both quoted). What limits the ring above? What
-# > would you change about a second ring, so that the two together go twice as fast? When would another ring stop helping?
+# > **Predict.** Each of these NICs carries 25 GB/s each way, and NVLink 300 (both quoted). What limits the ring above?
+# > How could a second ring double the speed, and when would more rings stop helping?
 
 # %%
 Stepper(rail_frames(), still=2)
@@ -107,13 +105,13 @@ Stepper(rail_frames(), still=2)
 #
 # ## A tree between nodes
 #
-# A ring's weakness is its length: on 1,024 nodes, news needs 1,023 network hops to reach everybody. So each
-# channel also has a **tree**. Every node but one, the **root**, has a **parent**, and is that parent's **child**. A node
-# without children is a **leaf**. In a binary tree nobody has more than two children, and ten hops lead from the root to any of the 1,024.
+# A ring's weakness is its length: on 1,024 nodes, news needs 1,023 network hops to reach everybody. So each channel
+# also has a **tree**. Every node but one, the **root**, has a **parent**, and is that parent's **child**. A node
+# without children is a **leaf**. In a binary tree nobody has more than two children, and at most ten hops lead from the
+# root to any of the 1,024.
 #
-# [Chapter 10](10_pipelined.ipynb) will send data through the tree. Here we only build it, in such a way that each node
-# can work out its relatives from its own number. On the ideal cluster every GPU counts as a node, which gives us the
-# bare shape.
+# [Chapter 10](10_pipelined.ipynb) will send data through the tree. Here we only build it, on the ideal cluster, where
+# every GPU counts as a node.
 #
 # > **Predict.** Find the pattern in this picture. Where would nodes 16 and 17 go?
 
@@ -125,9 +123,9 @@ draw_tree(nm.build_channels(nm.Cluster.ideal(16))[0])
 # then of 8. So a node v's **level** is set by b, the largest power of two that divides v. Node 0 sits on top, with one child.
 # Node 16 would become that child, with 8 and 17 below it.
 #
-# A node's parent is b away: it is whichever of v − b and v + b lies exactly one level higher. For node 6, b is 2 and the
-# candidates are 4 and 8, so it is 4. If that choice does not exist, the parent is v − b. With six nodes, 0 to 5,
-# node 5 wants 6 and takes 4. In the picture, 8 wants 16 and takes 0.
+# A node's parent is b away: it is whichever of v − b and v + b lies exactly one level higher. For node 6, b is 2 and
+# the candidates are 4 and 8, so it is 4. If there are too few nodes for that one to exist, the parent is v − b. With
+# six nodes, 0 to 5, node 5 wants 6 and takes 4. In the picture, 8 wants 16 and takes 0.
 #
 # ### Exercise 2: The first tree
 #
@@ -211,12 +209,11 @@ draw_tree(nm.build_channels(four_nodes)[0])
 
 # %% [markdown]
 # The tree branches only *between* nodes. Inside each, the GPUs form a **chain**, in which each is the parent of the
-# next. That makes the longest path ten hops: 0, 16, 17, 8, and along the chain to 15. But NVLink hops are quick,
-# whereas two local children would split a GPU's bandwidth. On a single node, the whole "tree" is one chain.
+# next. That makes the longest path ten hops: 0, 16, 17, 8, and along the chain to 15. But NVLink hops are quick, and a
+# GPU with a single child can give it all its bandwidth. On a single node, the whole "tree" is one chain.
 #
-# Here the chain starts at the same GPU as the ring's route, but runs the other way. Its first GPU talks to the parent
-# node, and the first two take one child node each. On some machines the first takes both, and has three children in
-# all.
+# The chain's first GPU talks to the parent node, and its first two take one child node each. On some machines the first
+# takes both, and so has three children.
 #
 # ## How many channels?
 #
@@ -267,9 +264,9 @@ for count in (1, 2, 4, 8, 16):
 Table(["Channels", "Rank 0 sends", "In messages", "Time (µs)"], rows, "AllReduce of 1 MiB (simulated)")
 
 # %% [markdown]
-# The same bytes cross the same link, but in sixteen times as many messages. Each pays α, and the call ends up five times *slower*.
-# **A channel adds messages, and it adds speed only if something was standing idle.** Here nothing was, because the ideal cluster
-# has no spare NICs and its blocks are infinitely fast.
+# The same bytes cross the same link in sixteen times as many messages, each paying α, so the call is five times
+# *slower*. **A channel adds messages, and it adds speed only if something was standing idle.** Here nothing was,
+# because the ideal cluster has no spare NICs and its blocks are infinitely fast.
 #
 # To see both sides, let one block move only R GB/s, so that c channels reach cR, until the link is full. Chapter 02's
 # formula for a ring of k ranks and N bytes becomes
@@ -300,8 +297,8 @@ explore(
 )
 
 # %% [markdown]
-# At 1 MiB the dots are our table, and with slow blocks three channels just win. Slide to 4 MiB, and the best is just enough to fill the link,
-# B/R = 4. At 16 KiB it is one.
+# The dots are our table, with its infinitely fast blocks. With blocks of 25 GB/s, the formula's best count for 1 MiB is
+# three. For 4 MiB it is four, just enough to fill the link, and for 16 KiB it is one.
 #
 # A preset's blocks do have a top speed, fitted to measurements. Here is what that does to a large call.
 
@@ -316,9 +313,9 @@ Table(["Channels", "Time (ms)", "Source"], rows, "AllReduce of 1 GiB on eight A1
 # %% [markdown]
 # It takes about twenty blocks to fill NVLink, and each takes an SM away from your own kernels.
 #
-# And why did the chart's dots go missing at small sizes? Because a call need not use the whole pool. NCCL sets a
-# **target**: as many channels as can each be given a worthwhile part. For Ring with Simple that is normally 64 bytes
-# for each of the 512 threads that move a block's data, or 32 KiB.
+# Large calls want many channels and small ones few, so a call need not use the whole pool. (That is why the chart loses
+# dots at small sizes.) NCCL sets a **target**: as many channels as can each be given a worthwhile part. For Ring with
+# Simple that is normally 64 bytes for each of the 512 threads that move a block's data, or 32 KiB.
 
 # %%
 sizes = [16 * KiB, 64 * KiB, 200 * KiB, 512 * KiB, 1024 * MiB]
@@ -327,15 +324,11 @@ rows = [[format_size(plan.call.size), plan.channel_target, plan.channels] for pl
 Table(["Buffer", "Target", "Channels used"], rows, "Simulated plans, with a pool of 16")
 
 # %% [markdown]
-# So a tiny call gets one channel, however many you ask for. But it is a rule of
-# thumb, and it let our 1 MiB have all sixteen. (Parts are rounded, which is why 200 KiB misses its target.)
+# A tiny call gets one channel, however many you ask for, and rounding the parts can leave a call short of its target.
+# The rule is rough: it let our 1 MiB have all sixteen, to its cost.
 #
-# <details><summary>If you are reading the paper alongside</summary>
-#
-# > **Paper and NCCL.** The paper credits this rule to `calcP2pChunkSize`. That function served only send and receive, and is gone
-# > from NCCL 2.28.9. Collectives decide in `topoGetAlgoInfo` (`src/enqueue.cc`).
-#
-# </details>
+# > **Paper and NCCL.** The paper credits this rule to `calcP2pChunkSize`, which served only send and receive and is
+# > gone from NCCL 2.28.9. Collectives decide in `topoGetAlgoInfo` (`src/enqueue.cc`).
 #
 # ### Exercise 4: Count the channels
 #
@@ -423,7 +416,7 @@ check("nodes_from_log", nodes_in_job)
 # %% [markdown]
 # ## Recap
 #
-# - A channel is one block on every GPU, with its own part of the buffer, its own ring and its own tree.
+# - A channel is one block, and so one SM, on every GPU, with its own part of the buffer, its own ring and its own tree.
 # - A ring repeats one route through every node. Different routes use different rails.
 # - A tree is binary between nodes and a chain inside them. The second tree is the first, mirrored or shifted.
 # - The pool is twice the routes, cut to your maximum and then extended to your minimum. Small calls use less of it.
@@ -431,23 +424,10 @@ check("nodes_from_log", nodes_in_job)
 #
 # ## Questions you can now answer
 #
-# <details><summary>Is one channel one SM?</summary>
-#
-# Yes, on each GPU: a channel is one block, and a block runs on one SM. ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/1656).)
-#
-# </details>
-#
 # <details><summary>The log reports 16 channels. Why does my small AllReduce use two?</summary>
 #
 # The log reports the pool. A call takes only as many channels as it can give a worthwhile part, 32 KiB each for Ring with Simple.
 # ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/1216).)
-#
-# </details>
-#
-# <details><summary>Why does the tree on my machine look like a list?</summary>
-#
-# Trees branch only between nodes. Inside one, a chain lets each GPU give its whole bandwidth to one child.
-# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/919).)
 #
 # </details>
 #

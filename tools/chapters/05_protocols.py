@@ -72,11 +72,12 @@ Table(
 # Whenever `ready` overtakes a value, the receiver reads **stale** data, whatever was at that address before, and has
 # no way to tell. That spoils four orders of the six.
 #
-# The cure is a **fence**, an instruction that makes every earlier store visible before any later one. Think of it
-# as waiting to hear that the data has landed. To price it, split chapter 02's α in two: the fixed time for which a
-# message occupies the port, which we still call α, and the **flight time** L across the link (`latency_us` in code).
-# A bare hop costs α + L. With a fence the data flies out, the news flies back, and only then does `ready` set out:
-# α + 3L.
+# The cure is a **fence**, an instruction that makes every earlier store visible before any later one. Think of it as
+# waiting to hear that the data has landed.
+#
+# To price it, we need a second fixed cost. A message occupies the sender's port for α, as before, and then spends a
+# **flight time** L crossing the link (`latency_us` in code). So a bare hop costs α + L. With a fence the data flies
+# out, the news flies back, and only then does `ready` set out: α + 3L.
 
 # %%
 fence_diagram()
@@ -112,8 +113,8 @@ fifo_homes()
 # Each counter has one writer, so a plain store will do. It lives with the GPU that polls it, and so is always one
 # flight out of date. That is harmless: an old count can make you wait, but never go too soon.
 #
-# We pass NCCL's environment variables as `env=`, and `proto=` is short for `NCCL_PROTO`.
-# Here `NCCL_BUFFSIZE` shrinks the FIFO from its usual 4 MiB. Rank 1 has nothing to broadcast, so its input is `None`.
+# To watch a FIFO fill, we shrink it from its usual 4 MiB with `NCCL_BUFFSIZE`. `proto=` is short for the variable
+# `NCCL_PROTO`, and rank 1, with nothing to broadcast, has the input `None`.
 #
 # > **Predict.** We send ten messages. Each occupies the port for 1.4 µs, and L is 2 µs. When is the ninth allowed into
 # > the FIFO: at about 3, 9 or 13 µs?
@@ -128,8 +129,8 @@ Stepper(fifo_frames(run.trace, sender=0, receiver=1), still=19)
 # %% [markdown]
 # Eight messages are issued without waiting, and cross the port back to back. The ninth needs slot 0, so follow that
 # slot: *in flight* in frame 2, *landed* in 10, *ready* in 13 when the tail passes it, *read* in 14, and *free* in 19
-# when the head has flown back. That is four flights after the first 1.4 µs, or 9.4 µs. The port is still busy with
-# earlier messages, so the link never stands idle.
+# when the head has flown back. That makes 1.4 µs at the port, three flights for the fenced message and one for the
+# head: 9.4 µs in all. The port is still busy with earlier messages, so the link never stands idle.
 #
 # ### Exercise 2: A FIFO with head and tail
 #
@@ -288,17 +289,14 @@ show_source(ll128)
 #
 # ## Which is fastest?
 #
-# Send N bytes over a link with bandwidth B. Simple pays for three flights and sends only data. The other two pay for
-# one flight and send their flags as well.
+# To send N bytes, Simple pays for three flights and sends only data. The other two pay for one flight and send their
+# flags as well.
 #
 # | Protocol | Time for one message |
 # |---|---|
 # | Simple | α + 3L + N/B |
 # | LL | α + L + 2N/B |
 # | LL128 | α + L + 2048 × ceil(N/1920) / B |
-#
-# > **Predict.** On a link with four times the bandwidth and the same L, does Simple take over at a larger size, the
-# > same size or a smaller one? Decide, and then move the slider.
 
 # %%
 # Slots so large that every size below travels as one message.
@@ -316,6 +314,12 @@ def by_simulator(latency_us, bandwidth, proto, size):
     return nm.run("broadcast", [np.zeros(size, np.uint8), None], link, proto=proto, env=roomy).time_us
 
 
+# %% [markdown]
+# > **Predict.** On a link with four times the bandwidth and the same L, does Simple take over at a larger size, the
+# > same size or a smaller one? Decide, and then move the slider.
+
+
+# %%
 def race(latency_us, bandwidth):
     return protocol_race(
         partial(by_formula, latency_us, bandwidth), partial(by_simulator, latency_us, bandwidth)
@@ -378,13 +382,10 @@ print(f"Simple at 1 KiB: {estimate('Simple', 1024):.0f} µs estimated, {measured
 estimates_beside(measured, estimate)
 
 # %% [markdown]
-# The shape is our model's, except that LL128's slower hops and start-up leave the small sizes to LL. The
-# [measured](../data/README.md) diamonds test only Simple. Its estimate is close at the left, too hopeful in the middle,
-# and agrees at the right because we took B from there.
+# Again LL wins the small sizes and Simple the large ones. The [measured](../data/README.md) diamonds test only Simple.
+# Its estimate is close at the left, too hopeful in the middle, and agrees at the right because we took B from there.
 #
-# The paper measured all three. Inside a node, LL won at the small end and Simple at the large end, with LL128 close at
-# both. Between nodes, both flag protocols fell far behind at gigabyte sizes, which our model does not explain.
-# [Chapter 12](12_tuner.ipynb) reruns that benchmark.
+# The paper measured all three protocols, and [chapter 12](12_tuner.ipynb) reruns its benchmark.
 #
 # ## A different link
 #
@@ -402,9 +403,9 @@ for proto in ("Simple", "LL", "LL128"):
     print(f"{proto:<6} finished:", *run.outputs[1].astype(int))
 
 # %% [markdown]
-# Look at the last row. Nothing hung or complained, yet LL128 delivered **16 wrong values out of 30**. Its line was **torn**:
-# the second half, with the flag, overtook the first. The receiver saw the flag it was waiting for, and took the whole
-# line. Your `poll` would have done the same.
+# Nothing hung or complained, yet LL128 delivered **16 wrong values out of 30**. Its line was **torn**: the second half,
+# with the flag, overtook the first. The receiver saw the flag it was waiting for, and took the whole line. Your `poll`
+# would have done the same.
 #
 # Why did the others survive? Would smaller pieces break them? Here is the slot at the instant when the
 # first bytes arrive.
@@ -485,8 +486,8 @@ check("words_at_risk", words_at_risk)
 #
 # ## Recap
 #
-# Stores can land out of order, so a receiver needs proof that its data is there. All three protocols use a FIFO of
-# eight slots, and a head that keeps the sender from overwriting unread data. They differ in the proof.
+# All three protocols use a FIFO of eight slots and a head. They differ in how a receiver gets proof that its data has
+# landed.
 #
 # | | Simple | LL | LL128 |
 # |---|---|---|---|
@@ -500,14 +501,6 @@ check("words_at_risk", words_at_risk)
 
 # %% [markdown]
 # ## Questions you can now answer
-#
-# <details><summary>Why does NCCL enable LL128 only on some hardware?</summary>
-#
-# One flag speaks for 128 bytes. If any hop can split and reorder them, the flag may arrive first and the data is
-# silently wrong.
-# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/786).)
-#
-# </details>
 #
 # <details><summary>I forced LL128 over sockets, and now my results are wrong at random. Why?</summary>
 #

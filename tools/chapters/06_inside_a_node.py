@@ -41,7 +41,7 @@ from ncclmini.viz.table import Table
 # - With **NET**, the data goes through the NICs, as if the GPUs were in different nodes.
 #
 # In the machine `near`, the GPUs share a PCIe switch. In `far`, your workstation, each has its own CPU. (The code calls
-# a CPU a *socket*, after what it plugs into. A GPU's *compute capability* is its generation: `86` means 8.6.)
+# a CPU a *socket*, after what it plugs into. These GPUs' *compute capability*, or generation, is 8.6.)
 
 # %%
 box = nm.Machine("one switch")
@@ -237,8 +237,8 @@ def draw_rates(cpu_link):
 explore(draw_rates, cpu_link=Slider([6, 10, 22, 40], 10, label="CPU link", show=lambda b: f"{b} GB/s"))
 
 # %% [markdown]
-# Follow P2P's line until it meets SHM's, which with the fastest link is at f = 24/40. It draws level, but never
-# overtakes. (The simulated dots use four channels, because one cannot fill these links.)
+# With a CPU link of 40 GB/s, P2P draws level at f = 24/40, where PCIe becomes the limit for both. It never overtakes.
+# (The simulated dots use four channels, because one cannot fill these links.)
 #
 # So should you set the variable? By these formulas, no. But they ignore other work that competes for host memory, so
 # measure both ways before you decide.
@@ -332,11 +332,11 @@ Fold("After you have tried: a registered AllReduce of 8 MiB, both ranks together
 # ## One variable, many consequences
 #
 # Somebody once cured a hang with `NCCL_P2P_DISABLE=1`, and it has been in the job script ever since. Every path between
-# two GPUs now runs through host memory, so exercise 2's `inside` changes. So does the advice of the **tuner**
-# ([chapter 12](12_tuner.ipynb)), which picks the algorithm and protocol with the lowest estimated time.
+# two GPUs now runs through host memory, so its bandwidth, exercise 2's `inside`, falls. That also changes the advice of
+# the **tuner** ([chapter 12](12_tuner.ipynb)), which picks the algorithm and protocol with the lowest estimated time.
 #
-# > **Predict.** A DGX A100 has NVLink at 240 GB/s, NICs at 24 and a CPU link at 16. With that variable set, which
-# > transport joins GPUs 0 and 7, on different CPUs? What becomes of an AllReduce of 16 MiB?
+# > **Predict.** By NCCL's planning figures, a DGX A100 has NVLink at 240 GB/s, NICs at 24 and a CPU link at 16. With
+# > that variable set, which transport joins GPUs 0 and 7, on different CPUs? What becomes of an AllReduce of 16 MiB?
 
 # %%
 dgx = nm.Cluster.preset("dgx-a100")

@@ -1,9 +1,9 @@
 # %% [markdown]
 # # 07 · Between nodes
 #
-# Your job has outgrown one machine. A GPU in the first node has gradients for a GPU in the second, and each has a
-# network card (NIC) beside it. But the NIC takes its orders from the CPU, the bytes must land in memory that another
-# computer owns, and somebody has to tell the far GPU when it is safe to look. In this chapter you write that somebody.
+# Your job has outgrown one machine. A GPU in the first node has gradients for a GPU in the second, and each has a NIC
+# beside it. But a NIC takes its orders from the CPU, the bytes must land in memory that another computer owns, and
+# somebody has to tell the far GPU when it is safe to look. In this chapter you write that somebody.
 #
 # By the end you can
 #
@@ -42,9 +42,9 @@ from ncclmini.viz.table import Table
 #
 # kernel → send FIFO → sender's proxy → network → receiver's proxy → receive FIFO → kernel
 #
-# We shall watch two nodes with one GPU each. Our `deliver` broadcasts from rank 0 to rank 1 under Simple, whose slots
-# hold 512 KiB, so 1 MiB makes two messages, or slices. First we forbid InfiniBand. NCCL then falls back on sockets, the
-# operating system's `send()` and `recv()`, which use **TCP**, the internet's way of delivering bytes in order.
+# We shall watch two nodes with one GPU each. Our `deliver` broadcasts from rank 0 to rank 1 under Simple, so 1 MiB
+# travels as two slices of 512 KiB. First we forbid InfiniBand. NCCL then falls back on sockets, the operating system's
+# `send()` and `recv()`, which use **TCP**, the internet's way of delivering bytes in order.
 #
 # > **Predict.** Does the sender's proxy ask the receiver's whether it has room before it sends?
 
@@ -61,9 +61,9 @@ def deliver(size, env=None, fabric=None):
 sequence_diagram(deliver(MiB, {"NCCL_IB_DISABLE": 1}).trace, 0, 1)
 
 # %% [markdown]
-# Time runs down the page, and no arrow goes back between the nodes. Each `send()` stands for a four-byte length
-# and then the data. If the receiver is not ready, the bytes wait in its operating system's buffers, and when those are
-# full TCP itself holds the sender up. The price is that a CPU copies every byte, at both ends.
+# Time runs down the page, and no arrow goes back between the nodes. Each `send()` carries a length and then the data.
+# If the receiver is not ready, the bytes wait in its operating system's buffers, and when those are full TCP itself
+# holds the sender up. The price is that a CPU copies every byte, at both ends.
 #
 # > **Paper and NCCL.** The paper says that both network transports use a *rendezvous*, in which the two ends agree that a
 # > buffer is ready before data moves. NCCL's socket sender waits for no reply (`src/transport/net_socket.cc`).
@@ -73,11 +73,11 @@ sequence_diagram(deliver(MiB, {"NCCL_IB_DISABLE": 1}).trace, 0, 1)
 # With chapter 01's RDMA, one NIC reads the bytes and the other writes them, and no CPU touches them. NCCL calls this
 # transport **IB**, whether it runs on InfiniBand or on RoCE. To follow it, you need three new ideas.
 #
-# - **Memory registration** tells the NIC in advance which memory it may use, much as chapter 06's told NCCL. That
-#   memory is *pinned*, so that the operating system cannot move it, and the program gets a **key** that a remote writer
-#   must quote. Registering is slow, so NCCL registers its FIFOs once, when it connects.
-# - A **queue pair (QP)** is one end of an RDMA connection: a queue of requests to send and a queue of requests to receive.
-#   The proxy **posts** a request, such as `RDMA_WRITE`, and the NIC carries it out later.
+# - **Memory registration** tells the NIC in advance which memory it may use. That memory is *pinned*, so that the
+#   operating system cannot move it, and the program gets a **key** that a remote writer must quote. Registering is
+#   slow, so NCCL registers its FIFOs once, when it connects.
+# - A **queue pair (QP)** is one end of an RDMA connection: a queue of requests to send and a queue of requests to
+#   receive. The proxy **posts** a request, such as `RDMA_WRITE`, and the NIC carries it out later.
 # - A **completion** is the NIC's note that a request has finished. A plain `RDMA_WRITE` leaves none at the receiver.
 #   `RDMA_WRITE_WITH_IMM` does, and delivers a small *immediate* value with it, which NCCL uses for the message's size.
 #
@@ -89,10 +89,10 @@ PLAIN_RDMA = {"NCCL_NET_GDR_LEVEL": "LOC"}  # keeps both FIFOs in host memory
 Stepper(sequence_frames(deliver(MiB, PLAIN_RDMA).trace, 0, 1))
 
 # %% [markdown]
-# Step to the end. The first arrows across the network, "clear to send",
-# come from the *receiver*. For each free slot its proxy writes a 64-byte **clear-to-send (CTS)** into the sender's host
-# memory, giving an address, a size and a key. Until then, the sender must wait. The receiver offers
-# its slots ahead of need, up to eight at once, so the permission is usually there before the data is.
+# The first arrows across the network come from the *receiver*. For each free slot its proxy writes a 64-byte
+# **clear-to-send (CTS)** into the sender's host memory, giving an address, a size and a key. Until then, the sender
+# must wait. The receiver offers its slots ahead of need, up to eight at once, so the permission is usually there before
+# the data is.
 #
 # Now find "empty RDMA_WRITE_WITH_IMM". Why does it follow the data? With **adaptive routing**, switches steer each packet round congestion, and
 # packets may arrive out of order. NCCL lets the bulk travel that way, and ends with a write of no bytes whose completion
@@ -103,9 +103,9 @@ Stepper(sequence_frames(deliver(MiB, PLAIN_RDMA).trace, 0, 1))
 #
 # ## Counting copies
 #
-# Plain RDMA works on host memory. With **GPUDirect RDMA (GDR)** the proxy registers *GPU* memory with the NIC,
-# and the FIFOs can move into the GPUs. `NCCL_NET_GDR_LEVEL` says how far apart GPU and NIC may be for this. Our `LOC`,
-# "the same device", means never.
+# So far both FIFOs have been in host memory. With **GPUDirect RDMA (GDR)** the proxy registers *GPU* memory with the
+# NIC, and they can move into the GPUs. `NCCL_NET_GDR_LEVEL` names the farthest type of path from GPU to NIC that may
+# use it, and our `LOC`, for "local", ruled out every path.
 #
 # > **Predict.** How many times is a byte copied on its way from one kernel to the other, with sockets, with plain RDMA
 # > and with GDR? Count the kernels' own write and read.
@@ -126,10 +126,10 @@ nic_roads()
 # the proxy that copies between GPU and host.)
 #
 # That saving hardly shows here, because our one channel copies more slowly than PCIe can carry. The socket's time rests
-# on an assumed copying speed. In a real log, look for the word `GDRDMA`; the digit before it only numbers the NIC.
+# on an assumed copying speed. In a real log, look for the word `GDRDMA`.
 #
-# > **Paper and NCCL.** The paper requires the GPU and the NIC to share a PCIe switch for GDR. NCCL by default accepts any
-# > number of PCIe switches, so long as the path avoids the CPU. `NCCL_NET_GDR_LEVEL` moves the limit (`src/graph/paths.cc`).
+# > **Paper and NCCL.** The paper requires the GPU and the NIC to share a PCIe switch for GDR. NCCL by default accepts
+# > any number of PCIe switches, so long as the path avoids the CPU (`src/graph/paths.cc`).
 #
 # ### Exercise 1: Where are the FIFOs?
 #
@@ -148,22 +148,16 @@ homes["IB with GDR, LL, PCIe crossings"] = 3  ### SOLUTION
 check("fifo_homes", homes)
 
 # %% [markdown]
-# <details><summary>After you have tried: a common belief about LL</summary>
-#
-# "LL cannot use GDR." That holds only at the sending end, where the proxy polls the flags (`src/transport/net.cc`).
-#
-# </details>
-#
 # ## The proxy loop
 #
-# One proxy thread serves all of a GPU's connections, so it must never wait for any one of them. It **polls**: it visits
-# each in turn, does whatever can be done at once, and moves on. It remembers just a few counters
-# for each. At the sending end, `transmitted` counts the messages that the network has accepted, and `done` those that it has finished with.
+# One proxy thread serves all of a GPU's connections, so it must never wait for any one of them. It visits each in turn,
+# does whatever can be done at once, and moves on, keeping its place with a few counters. At the sending end,
+# `transmitted` counts the messages that the network has accepted, and `done` those that it has finished with.
 #
 # ### Exercise 2: The sender's proxy
 #
-# Send messages 0 to `count - 1`, in order. Each takes one slot. Write one pass of the loop. Things change only during the
-# `yield`, the visit to other connections.
+# Send messages 0 to `count - 1`, in order. Each takes one slot. Write one pass of the loop. The `yield` at its end
+# stands for the visits to other connections, and only then do the GPU and the network move.
 #
 # | You have | Meaning |
 # |:--|:--|
@@ -216,9 +210,10 @@ for name, run in {"With the flush": flushed, "Without it": hasty}.items():
         print(f"  rank {rank} has {output.tolist()}")
 
 # %% [markdown]
-# It is faster, it reports no error, and **the answer is wrong**. The ranks do not even agree. So small a buffer is a single
-# chunk, which rank 0 sums and rank 1 only copies. Each read its slot before the message was in it, and found zeros: rank 0 added them
-# to its own numbers, and rank 1 took them for the finished sum. Here is the first message.
+# It is faster, it reports no error, and **the answer is wrong**. The ranks do not even agree. So small a buffer is a
+# single chunk, which rank 0 sums and then passes to rank 1. Each read its slot before the message was in it, and found
+# zeros: rank 0 added them to its own numbers, and rank 1 took them for the finished sum. Here is what happened to the
+# first message.
 
 # %%
 events = {
@@ -238,9 +233,8 @@ rows = [[event, when(flushed, stage), when(hasty, stage)] for event, stage in ev
 Table(["Event at rank 0", "With the flush (µs)", "Without (µs)"], rows, "Simulated, with an assumed race")
 
 # %% [markdown]
-# A completion means that the NIC has *issued* its writes on PCIe, and nobody acknowledges a PCIe write. The data goes to
-# the GPU, while the news goes by way of the CPU. These are the two roads in the sketch of GDR above, and the news can win. It is chapter 05's
-# race again.
+# A completion means that the NIC has *issued* its writes on PCIe, and nobody acknowledges a PCIe write. The data goes
+# straight to the GPU, the news goes by way of the CPU, and the news can win. It is chapter 05's race again.
 #
 # The cure is a rule of PCIe: a read may not overtake earlier writes on the same road. So the proxy posts an `RDMA_READ` on a
 # spare QP that is connected to itself. The read never leaves the node, and when its answer is back the writes must have landed.
@@ -248,9 +242,9 @@ Table(["Event at rank 0", "With the flush (µs)", "Without (µs)"], rows, "Simul
 # Our simulator assumes that the data always loses the race, by 2 µs, so you see the fault every time. On real hardware it would
 # come only now and then, and the **stale** slot would hold an earlier message: numbers that look just like gradients.
 #
-# > **Paper and NCCL.** The paper gives the flush to the sender. In NCCL the *receiver* flushes, and only for Simple with GDR, since LL
-# > and LL128 carry their own flags. NCCL treats the race as a hazard of the A100 and older GPUs. From the H100 on it trusts the hardware to keep
-# > the order, and skips the flush on all but a few systems (`ncclTopoNeedFlush`, `src/graph/paths.cc`). The paper does not say what changed.
+# > **Paper and NCCL.** The paper gives the flush to the sender. In NCCL the *receiver* flushes, and only for Simple
+# > with GDR, since LL and LL128 carry their own flags. From the H100 on, it skips the flush on all but a few systems
+# > (`ncclTopoNeedFlush`, `src/graph/paths.cc`).
 #
 # ### Exercise 3: The receiver's proxy
 #
@@ -303,15 +297,13 @@ show_source(Proxies)
 # ## Optional: many roads, one flow
 #
 # In a large network each NIC plugs into a **leaf** switch, and every leaf is joined to several **spine** switches, so
-# there are several equally short paths between two leaves. Ethernet usually chooses among them by **ECMP**, equal-cost multi-path
-# routing: the switch hashes a packet's addresses and UDP port numbers, which identify its connection, and the hash picks the spine. All the packets of one QP hash alike, which
-# keeps them in order.
+# there are several equally short paths between two leaves. Ethernet usually chooses among them by **ECMP**, equal-cost
+# multi-path routing: the switch *hashes* the numbers that identify a packet's connection, scrambling them into a choice
+# of spine. All the packets of one QP hash alike, which keeps them in order.
 #
 # `NCCL_IB_QPS_PER_CONNECTION` gives a connection several QPs. Messages take them in turn, or, with
-# `NCCL_IB_SPLIT_DATA_ON_QPS=1` as here, each message is split over all of them. Our toy network has four spines, each with a
-# sixteenth of the NIC's speed, so that they are the bottleneck. Real spine links are faster, but are shared with other flows.
-#
-# > **Predict.** With one QP, the whole flow takes one spine. Will four QPs make it four times as fast?
+# `NCCL_IB_SPLIT_DATA_ON_QPS=1` as here, each message is split over all of them. Our toy network has four spines, slow
+# enough to be the bottleneck, as busy ones are.
 
 
 # %%
@@ -327,6 +319,11 @@ def spine_loads(qps, seed):
     return [carried.get(f"leaf 0 of rail 0 → spine {n}", 0) / (4 * MiB) for n in range(4)], run.time_us
 
 
+# %% [markdown]
+# > **Predict.** With one QP, the whole flow takes one spine. Will four QPs make it four times as fast?
+
+
+# %%
 def draw_spines(qps, seed):
     loads, time_us = spine_loads(qps, seed)
     return bar_chart(
@@ -340,8 +337,8 @@ def draw_spines(qps, seed):
 explore(draw_spines, qps=Slider([1, 2, 4, 8, 16, 32], label="QPs"), seed=Slider(range(8), label="Hash seed"))
 
 # %% [markdown]
-# Try several seeds: each reruns the job with other port numbers. The flow finishes when its busiest spine does, and the
-# hash deals QPs to spines like dice, not like cards.
+# Try several seeds: each reruns the job, and so draws new hashes. The flow finishes when its busiest spine does, and
+# the hash deals QPs to spines like dice, not like cards.
 #
 # ### Exercise 4: The luck of the hash
 #
@@ -361,7 +358,8 @@ def busiest_share(qps, spines):
 check("busiest_spine", busiest_share)
 
 # %% [markdown]
-# Compare your `busiest_share(4, 4)` with the simulator's average over twenty seeds. Expect a gap of up to about two standard errors (±).
+# Compare your `busiest_share(4, 4)` with the simulator's average over twenty seeds. Chance can part them by about twice
+# the ± figure.
 
 # %%
 rows = []
@@ -378,18 +376,17 @@ Table(["QPs", "Busiest spine's share", "Mean time (µs)", "Worst (µs)"], rows, 
 #
 # ## Optional: a small message in a long queue
 #
-# A QP carries out its requests in order. When data flows both ways between nodes A and B, each sends both data and CTS messages.
-# In one queue, a 64-byte CTS could stand behind megabytes of data, while the other node, its earlier permissions used up, sat idle.
-# This is **head-of-line blocking**. NCCL's two connections have four send queues, so a CTS never queues behind data:
+# A QP carries out its requests in order. When data flows both ways between nodes A and B, each sends both data and CTS
+# messages. In one queue, a CTS could stand behind megabytes of data while the other node waited for it. This is
+# **head-of-line blocking**. NCCL's two connections have four send queues, so a CTS never queues behind data:
 #
 # | Connection | A's send queue holds | B's send queue holds |
 # |:--|:--|:--|
 # | A to B | data | CTS |
 # | B to A | CTS | data |
 #
-# > **Paper and NCCL.** The paper describes a forward QP for data and a reverse QP for CTS. In NCCL these are the two ends
-# > of *one* connection, a row of this table: the CTS goes backwards on it, from the receiver's send queue, which carries no data. Data in the opposite
-# > direction has a connection of its own (`src/transport/net_ib.cc`).
+# > **Paper and NCCL.** The paper describes a forward QP for data and a reverse QP for CTS. In NCCL these are the two
+# > ends of *one* connection, a row of this table (`src/transport/net_ib.cc`).
 #
 # ## Optional: how many channels?
 #
@@ -400,9 +397,9 @@ Table(["QPs", "Busiest spine's share", "Mean time (µs)", "Worst (µs)"], rows, 
 # > `NCCL_IB_QPS_PER_CONNECTION`. That variable defaults to 1. The 2 belongs to `NCCL_NCHANNELS_PER_NET_PEER` and applies only to send and
 # > receive. The message is divided between two ordinary channels before the kernel starts (`src/graph/paths.cc`, `src/enqueue.cc`).
 #
-# Collectives may use many more, and each channel added makes the messages smaller. Take a Ring AllReduce of 4 MiB on
-# two ranks. On one channel its chunks are 2 MiB, and each goes as two messages. Unlike Broadcast, AllReduce reserves
-# two slots for a message, however little that holds, so these messages of 1 MiB just fill theirs.
+# Collectives may use many more, and each one added makes the messages smaller. Take a Ring AllReduce of 4 MiB on two
+# ranks. On one channel, each 2 MiB chunk goes as two messages of 1 MiB. AllReduce reserves two slots for every message,
+# however small, so these just fill theirs.
 #
 # > **Predict.** On two channels the slots are half empty. Is that slower? What about 32? And across our four slow spines?
 
@@ -425,11 +422,11 @@ Table(columns, rows, "Rank 0 (simulated)")
 # Half-empty slots are *faster*. Empty space is free, because only the bytes in use are sent, and one block of threads
 # cannot keep the NIC busy alone. Over the spines, each channel also brings another throw of the hash.
 #
-# What costs is the *number* of messages, since the proxy spends a fixed time posting each. While a message keeps the NIC busy for
-# longer than that, the next is posted in its shadow. Once messages are smaller, the NIC waits for the CPU, and more channels lose time.
+# What costs is the *number* of messages, since the proxy spends a fixed time posting each. It can post the next while
+# the NIC is busy with a large one. With small ones, the NIC waits for the CPU.
 #
-# > **A common belief.** "The network FIFO is 512 KiB." That is one *slot* of a 4 MiB FIFO
-# > (`src/init.cc`, `src/transport/net.cc`).
+# > **Paper and NCCL.** The paper warns against part-filling a 512 KiB network FIFO. That is the size of one *slot*, and
+# > the FIFO has 4 MiB (`src/init.cc`, `src/transport/net.cc`).
 #
 # ### Exercise 5: How many channels can a proxy feed?
 #
@@ -451,17 +448,18 @@ check("proxy_channel_limit", most_channels)
 # %% [markdown]
 # <details><summary>After you have tried: does it explain the table?</summary>
 #
-# Yes. With 1.2 µs for a post, `most_channels(4 * MiB, 2, 1.2, 48)` is 18. The time without spines has stopped falling by 16 channels, and is
-# clearly worse at 32.
+# Yes. `most_channels(4 * MiB, 2, 1.2, 48)` is 18, and without spines the time is clearly worse at 32 channels than at
+# 16.
 #
 # </details>
 #
 # ## Optional: a network that must not drop
 #
-# A CTS promises room in the receiver's FIFO. It promises nothing about the switches on the way. When several senders aim at one
-# switch output, its queue fills, and an ordinary Ethernet switch drops packets. RDMA takes that badly: many NICs recover by resending
-# everything from the lost packet on. InfiniBand avoids the problem on every link, where nothing is sent until the far end has granted
-# buffer space. RoCE usually relies on two additions that make Ethernet **lossless**. We simulate neither.
+# A CTS promises room in the receiver's FIFO, but not in the switches on the way. When several senders aim at one switch
+# output, its queue fills, and an ordinary Ethernet switch drops packets. RDMA takes that badly: many NICs recover by
+# resending everything from the lost packet on. InfiniBand avoids the problem on every link, where nothing is sent until
+# the far end has granted buffer space. RoCE usually relies on two additions that make Ethernet **lossless**. We
+# simulate neither.
 #
 # **PFC**, priority flow control, is the emergency brake. A switch whose queue is nearly full tells the device before it to pause
 # one class of traffic. Nothing is dropped, but *every* flow of that class on the link stops, including those bound for idle outputs. That is

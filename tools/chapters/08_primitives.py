@@ -2,8 +2,8 @@
 # # 08 · Primitives, loops and slots
 #
 # Four GPUs are adding up 32 MiB of gradients, and you freeze them halfway. Where are all the half-finished sums? And
-# how does a 32 MiB buffer get through a connection that holds only 4 MiB? For three chapters we have watched bytes
-# travel between kernels. Now we go inside one, and find that it speaks a language of just four words.
+# how does a 32 MiB buffer get through a connection that holds only 4 MiB? To find out we go inside the kernel, which
+# speaks a language of just four words.
 #
 # By the end you can
 #
@@ -59,7 +59,8 @@ from ncclmini.viz.table import Table
 # ### Exercise 1: Name the primitive
 #
 # NCCL's rings get by with seven primitives. You have met `send`, `recv` and `recv_reduce_copy_send`. Name the other
-# four, as strings, from the comments. A rank's **share** of a sum is what its own input contributes.
+# four, as strings, from the comments. A rank's **share** of a sum is what its own input contributes. If you are stuck,
+# try `hint("name_the_primitive")`.
 
 # %%
 names = {}
@@ -73,14 +74,12 @@ names["contribute"] = "recv_reduce_send"  ### SOLUTION
 names["finish"] = "recv_reduce_copy"  ### SOLUTION
 check("name_the_primitive", names)
 
-# %%
-hint("name_the_primitive")
-
 # %% [markdown]
 # <details><summary>All seven, once you have tried</summary>
 #
 # `send`, `copy_send`, `recv`, `recv_copy_send`, `recv_reduce_send`, `recv_reduce_copy` and `recv_reduce_copy_send`.
-# In NCCL's source, a variant called *direct* may skip the FIFO and use the neighbour's buffer.
+# NCCL's *direct* variants may skip the FIFO, as chapter 06's registered buffers did.
+#
 # </details>
 #
 # Unfold the source, and you will find one routine with four switches. Notice that no primitive mentions Simple, LL or
@@ -113,8 +112,8 @@ for number, output in enumerate(swapped.outputs):
 
 # %% [markdown]
 # Notice that the function never sees a number. Each call only adds a **step** to that rank's list, and the simulator
-# then works through the lists side by side. From here on, a step is one primitive. When we mean chapter 05's uses of a
-# slot, we shall say *FIFO steps*.
+# then works through the lists side by side. Chapter 05's steps, which count the slots used, we shall now call *FIFO
+# steps*.
 #
 # > **Predict.** Addition does not care about order. What happens if we exchange the function's two lines?
 
@@ -282,7 +281,7 @@ channel_lanes(nm.run("all_reduce", gradients, four, channels=2).plan)
 # With two channels, a part is still four times the size of Simple's 4 MiB FIFO. So NCCL cuts three more times, and each
 # cut has its reason.
 #
-# | Piece | What it is | Its size in Ring AllReduce |
+# | Piece | What it is | Its full size in Ring AllReduce under Simple |
 # |---|---|---|
 # | **loop** | What one pass of the algorithm covers. | k chunks |
 # | **chunk** | What one primitive moves. | Half the FIFO, so that one can be written while another is read |
@@ -337,8 +336,8 @@ explore(
 # still has work. Each slice reserves its two slots however short it is, even if empty. Under LL a chunk is one small
 # slot, and the loops multiply.
 #
-# > **Paper and NCCL.** The paper gives each channel one unbroken part, as NCCL 2.28.9 and our simulator do. In 2.19.1,
-# > which it studies, the channels' chunks interleave (`src/device/all_reduce.h`).
+# > **Paper and NCCL.** The paper gives each channel one unbroken part, as NCCL 2.28.9 does. In 2.19.1, which it
+# > studies, the channels' chunks interleave (`src/device/all_reduce.h`).
 #
 # ### Exercise 5: An element's address
 #
@@ -373,8 +372,8 @@ show_source(Plan.loops, Loop.chunk)
 # %% [markdown]
 # ## What does the cutting cost?
 #
-# Cutting adds no bytes, but it adds messages. Chapter 02's ring paid α for each of 2(k − 1) chunks, and now it must do
-# so in every loop. (Real NCCL signals for every slice. Our ideal cluster charges α once for a chunk.)
+# Cutting adds no bytes, but it adds messages. Our ideal cluster charges α once for a chunk, whatever its slices, so
+# chapter 02's 2(k − 1)α is now paid in every loop:
 #
 # $$T = 2(k-1)\left(\alpha \cdot \text{loops} + \frac{N}{kB}\right).$$
 #
@@ -440,7 +439,7 @@ Table(
 # %% [markdown]
 # Chapter 04's rule of thumb, 64 bytes for each thread, is at work again. As a call shrinks, NCCL gives up channels
 # until only one is left, and then it gives up threads too. A full block has 512 threads that move data, and one more
-# warp that announces each slice. Those are the 544 that you saw in chapter 04's plan.
+# warp that announces each slice. That makes 544.
 #
 # So a large call is parallel three times over. Channels run on different SMs, a channel's slots are at different
 # stages, and a block's warps run the same primitive on different addresses.
@@ -450,7 +449,8 @@ Table(
 # A lone collective uses channels 0, 1, 2 and so on, but a send or receive picks channels according to its partner,
 # which can leave gaps. So the kernel is given `channelMask`, in which bit c is set if channel c has work. Block 0 takes
 # the lowest set bit, block 1 the next: with `0b101100`, three blocks serve channels 2, 3 and 5. Warps 0 and 1 then load
-# the descriptions of the job and the channel. A block has 128 to 640 threads, even if fewer work.
+# the descriptions of the communicator and the channel. A block has 128 to 640 threads, even if fewer work.
+#
 # </details>
 #
 # <details><summary>Which other algorithms are there?</summary>
@@ -477,7 +477,7 @@ Table(
 # - Partial sums live only in FIFO slots and registers. Ring AllReduce writes each output element once.
 # - A buffer is cut into parts, loops, chunks and slices, and slices travel in slots.
 # - Elements are typed values when there is arithmetic to do, and bytes otherwise.
-# - One channel is one block, and `channelMask` says which.
+# - Each channel that has work gets one block of threads.
 #
 # ## Questions you can now answer
 #
@@ -491,22 +491,8 @@ Table(
 #
 # <details><summary>With NCCL_BUFFSIZE at 4 MiB, is my buffer reduced 4 MiB at a time?</summary>
 #
-# No, that is the size of a FIFO. One loop covers a 2 MiB chunk for every rank.
-# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/391).)
-#
-# </details>
-#
-# <details><summary>Can I get more slots by setting NCCL_STEPS?</summary>
-#
-# No. That is NCCL's name for the 8, which is fixed when it is compiled. At run time you can change only the size of the slots.
-# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/994).)
-#
-# </details>
-#
-# <details><summary>Where does a ring store its partial sums?</summary>
-#
-# It does not store them. Each goes straight into the FIFO to the next GPU, and only finished values reach the output.
-# ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/390).)
+# No, that is the size of Simple's FIFO. One loop of its Ring AllReduce covers a 2 MiB chunk for every rank, on each
+# channel. ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/391).)
 #
 # </details>
 #
