@@ -31,7 +31,7 @@ from ncclmini.viz.source import show_source
 #
 # A GPU has its own memory, and takes its orders from the CPU, which is called the **host**. The host *launches* a **kernel**: a function that thousands of **threads** run at once, each on its own part of the data. Launching only puts the kernel in a queue, called a **stream**. The kernels in one stream run in order, but different streams can run side by side. So a model can keep computing while NCCL sends finished gradients.
 #
-# A kernel's threads come in teams of equal size, called **blocks**. The hardware comes in units called streaming multiprocessors or **SMs**, and NVIDIA quotes 132 for the H100 in these servers. A block is given to one SM and stays there until it ends.
+# A kernel's threads come in batches of equal size, called **blocks**. The hardware comes in units called streaming multiprocessors or **SMs**, and NVIDIA quotes 132 for the H100 in these servers. A block is given to one SM and stays there until it ends.
 #
 # > **Predict.** Suppose NCCL launches 16 blocks of 640 threads. How much of the H100 can they keep busy?
 

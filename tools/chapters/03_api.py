@@ -73,7 +73,7 @@ draw_waits(simulation.trace, "One training step")
 # return comm.time_us - start
 # ```
 #
-# It has a second flaw. Data travels over **connections**, one-way routes between two ranks, and NCCL sets each up at its first use, which is
+# It has a second flaw. Data travels over **connections**, one-way pipes between two ranks, and NCCL sets each up at its first use, which is
 # slow. Return the µs that an AllReduce of `x` takes in a job that is well under way, with or without its launch. About six lines.
 # If you are stuck, try `hint("fair_stopwatch")`.
 

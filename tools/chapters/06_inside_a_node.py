@@ -93,22 +93,22 @@ copies(send(near))
 #
 # > **Predict.** With SHM the FIFO is in the host's memory. How many copies now, and who makes them? And through the NICs?
 #
-# Step through each route. The titles give the log's names, [decoded below](#Reading-the-log).
+# Step through each way. The titles give the log's names, [decoded below](#Reading-the-log).
 
 # %%
-routes = {
+ways = {
     "SHM": send(far),
     "P2P": send(near),
     "P2P, reading": send(near, env={"NCCL_P2P_READ_ENABLE": 1}),
     "NET": send(two_sockets(nic_gbps=50), env={"NCCL_SHM_DISABLE": 1}),
 }
-explore(lambda route: slice_frames(routes[route]), route=Choice(list(routes), label="Route"))
+explore(lambda way: slice_frames(ways[way]), way=Choice(list(ways), label="Transport"))
 
 # %% [markdown]
 # Despite its stop in host memory, SHM also takes two copies. By default the CPU makes neither, and only lends its
 # memory. What changes is that *both* copies now cross links. NET needs a third, because each GPU has a FIFO of its own.
 #
-# The remaining route turns P2P round: the FIFO lies with the sender, and the receiver comes to read it. NCCL chooses
+# The remaining way turns P2P round: the FIFO lies with the sender, and the receiver comes to read it. NCCL chooses
 # that for Simple over NVLink at compute capability 8.0, the A100's.
 #
 # ## The choice
@@ -220,7 +220,7 @@ socket_routes()
 #
 # $$B_\text{SHM} = \min(B_\text{PCIe},\ B_\text{CPU}) \qquad B_\text{P2P} = \min(B_\text{PCIe},\ f\,B_\text{CPU})$$
 #
-# > **Predict.** PCIe carries 24 GB/s. With a CPU link of 40 GB/s, at what f do the routes tie? Move the slider there to
+# > **Predict.** PCIe carries 24 GB/s. With a CPU link of 40 GB/s, at what f do the two tie? Move the slider there to
 # > check. Its stops are NCCL's figures for four Intel generations.
 
 

@@ -293,7 +293,7 @@ Table(columns, rows, "AllReduce of 1 GiB, 8 GPUs a node")
 # With SHARP a node still sends only N, and the simulated time stays level. NCCL's estimate jumps anyway, because it charges NVLS across nodes for a
 # ring's traffic (`src/graph/tuning.cc`). We have no measurement of a SHARP network, and assume that its switches keep up. Measure before you buy one.
 #
-# **That is the end of the core.** Skip to the recap, or read either optional part.
+# **That is the end of the core.** Go to the [recap](#Recap), or read either optional part.
 #
 # ## Optional: PAT, or fewer messages
 #
@@ -359,7 +359,7 @@ draw_run("all_gather", my_doubling, ranks=5)
 
 # %%
 blocks = np.ones((5, 4), np.float32)
-Stepper(ring_frames(nm.run("all_gather", blocks, nm.Cluster.ideal(5), algo="PAT")), still=0)
+Stepper(ring_frames(nm.run("all_gather", blocks, nm.Cluster.ideal(5), algo="PAT")), still=1)
 
 # %%
 Fold("After you have tried: PAT's source", show_source(pat.pat_all_gather))
