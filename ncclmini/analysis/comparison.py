@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ncclmini.analysis.prediction import Timing, predict
 from ncclmini.engine.fitted import time_label
 from ncclmini.errors import InvalidArgument, NcclError
-from ncclmini.formats.benchmark import TYPES, Benchmark, Row
+from ncclmini.formats.benchmark import PRINTED_TYPES, Benchmark, Row
 from ncclmini.hardware.cluster import PRESETS, Cluster
 from ncclmini.units import ceil_div, format_count
 
@@ -54,7 +54,7 @@ def _compared(benchmark: Benchmark, cluster: Cluster | str, *, guessed: bool) ->
     cluster = _sized_for(benchmark, cluster)
     rows = list({row.size: row for row in benchmark.rows}.values())
     rows = rows[::-1][:: ceil_div(len(rows), _MOST_SIZES)][::-1]
-    dtype = TYPES[rows[0].dtype][0]
+    dtype = PRINTED_TYPES[rows[0].dtype]
     timings = [
         predict(benchmark.collective, row.size, cluster, dtype=dtype, launch=benchmark.launch) for row in rows
     ]

@@ -99,4 +99,8 @@ def _from_file(name: str, nodes: int | None) -> Cluster:
     bare_word = name == PurePath(name).stem and not name.startswith("~")
     if bare_word and not file_named(name).is_file():
         raise InvalidArgument(unknown_name("cluster", name, _NAMES) + " Or name a cluster file.")
+    if PurePath(name).suffix.lower() == ".xml":
+        raise InvalidArgument(
+            f'--cluster needs a cluster file, not a topology. Make one in Python: nm.read({name!r}).save("mine.json").'
+        )
     return Cluster.load(name, nodes)

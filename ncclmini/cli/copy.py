@@ -13,6 +13,7 @@ from pathlib import Path
 from ncclmini.datafiles import data_path, shipped
 from ncclmini.errors import InvalidArgument
 from ncclmini.savefile import file_named
+from ncclmini.units import format_count
 
 SUMMARY = "make a working copy of the course"
 
@@ -38,10 +39,11 @@ def copy_course(folder: Path) -> str:
         raise InvalidArgument(
             f"Cannot copy the course to {folder}: {error.strerror}. Choose another folder."
         ) from None
-    return f"{folder}: {added} files added" + (
-        f", and {kept} left as they were. For the newest version of one, rename yours and copy again."
-        if kept
-        else "."
+    done = f"{folder}: {format_count(added, 'file')} added"
+    if not kept:
+        return f"{done}."
+    return (
+        f"{done}, and {kept} left as they were. For the newest version of one, rename yours and copy again."
     )
 
 

@@ -1,5 +1,7 @@
 """Explain nccl-tests output, NCCL_DEBUG logs, topology XML files and the matrix of nvidia-smi topo -m.
 
+The findings refer to chapters of the course, which 'ncclmini lab' opens.
+
 examples: ncclmini explain all_reduce.txt --cluster dgx-h100 --plot sweep.png
           ncclmini explain --one-job logs/nccl.*.log
           nvidia-smi topo -m | ncclmini explain -
@@ -13,7 +15,8 @@ from pathlib import Path
 from ncclmini.analysis.reading import read
 from ncclmini.analysis.report import Report
 from ncclmini.cli.messages import say
-from ncclmini.cli.plot_file import checked_plot_file, image_format, write_picture
+from ncclmini.cli.output_file import write_output
+from ncclmini.cli.plot_file import checked_plot_file, image_format
 from ncclmini.errors import InvalidArgument, NcclError, unknown_name
 from ncclmini.formats.benchmark import Benchmark
 from ncclmini.formats.text import Source, printable
@@ -51,14 +54,15 @@ def run(arguments: Namespace) -> None:
         try:
             reports[label] = read([_source(name) for name in job]).explain(cluster)
         except NcclError as error:
-            message = printable(f"{label}: {error}")
+            names_the_file = str(error).startswith("Cannot read ")
+            message = printable(str(error) if names_the_file else f"{label}: {error}")
             if len(jobs) == 1:
                 raise InvalidArgument(message) from None
             say("error", message)
         else:
             print(f"== {label}\n{reports[label]}\n" if len(jobs) > 1 else reports[label], flush=True)
     if plot:
-        write_picture(_plot(list(reports.items()), plot), plot, force=arguments.force)
+        write_output(_plot(list(reports.items()), plot), plot, force=arguments.force)
     if len(reports) < len(jobs):
         raise InvalidArgument(f"{len(jobs) - len(reports)} of the {len(jobs)} files could not be explained.")
 

@@ -21,9 +21,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ncclmini.cli.cluster_flags import positive
-from ncclmini.cli.messages import say
+from ncclmini.cli.messages import one_line, say
+from ncclmini.cli.output_file import checked_output_file, write_output
 from ncclmini.errors import InvalidArgument
-from ncclmini.savefile import file_named, save_text
+from ncclmini.formats.text import printable
+from ncclmini.savefile import file_named
+from ncclmini.units import format_count
 
 SUMMARY = "mark students' notebooks; this executes their code"
 
@@ -54,30 +57,34 @@ def run(arguments: Namespace) -> None:
         raise InvalidArgument(
             "Grading needs the course's packages. Install ncclmini again, with its [course] extra."
         )
-    folder, output = file_named(arguments.folder), arguments.output
+    folder = file_named(arguments.folder)
+    names = _notebooks_in(folder)
+    output = checked_output_file(arguments.output, force=arguments.force) if arguments.output else None
+    notebooks = format_count(len(names), "notebook")
+    say("warning", f"Executing the code of {notebooks} with your rights. This is no sandbox.")
+    table = io.StringIO()
+    writer = csv.DictWriter(table, COLUMNS, lineterminator="\n")
+    writer.writeheader()
+    for name in names:
+        row = {"notebook": name.as_posix(), **_marks(folder / name, arguments.time_limit)}
+        writer.writerow({column: _as_text(value) for column, value in row.items()})
+    if output:
+        write_output(table.getvalue().encode(), output, force=arguments.force)
+    else:
+        print(table.getvalue(), end="")
+
+
+def _notebooks_in(folder: Path) -> list[Path]:
     names = [file.relative_to(folder) for file in sorted(folder.rglob("*.ipynb"))]
     names = [name for name in names if not any(part == "solutions" or part[0] == "." for part in name.parts)]
     if not names:
         raise InvalidArgument(
             f"There is no notebook in {folder}. Give the folder that holds the .ipynb files."
         )
-    if output and not file_named(output).parent.is_dir():
-        raise InvalidArgument(f"There is no folder {file_named(output).parent}. Make it, or choose another.")
-    if output and file_named(output).exists() and not arguments.force:
-        raise InvalidArgument(f"{output} exists. Choose another name, or add --force.")
-    say("warning", f"Executing the code of {len(names)} notebooks with your rights. This is no sandbox.")
-    table = io.StringIO()
-    writer = csv.writer(table, lineterminator="\n")
-    writer.writerow(COLUMNS)
-    for name in names:
-        writer.writerow(map(_as_text, (name.as_posix(), *_marks(folder / name, arguments.time_limit))))
-    if output:
-        save_text(output, table.getvalue(), overwrite=arguments.force)
-    else:
-        print(table.getvalue(), end="")
+    return names
 
 
-def _marks(notebook: Path, time_limit: int) -> tuple[object, ...]:
+def _marks(notebook: Path, time_limit: int) -> dict[str, object]:
     """A notebook belongs to the chapter whose exercises it names most, whatever the file is called."""
     from ncclmini.course.catalogue import chapters
     from ncclmini.course.marking import code_of
@@ -85,16 +92,23 @@ def _marks(notebook: Path, time_limit: int) -> tuple[object, ...]:
     try:
         named = set(re.findall(r"""check\(\s*["'](\w+)""", "\n".join(code_of(notebook))))
     except InvalidArgument as error:
-        return "", "unreadable", 0, "", "", "", str(error)
+        return {"status": "unreadable", "passed": 0, "first_error": error}
     chapter = max(chapters(), key=lambda one: sum(exercise.name in named for exercise in one.exercises))
     exercises = [exercise.name for exercise in chapter.exercises]
     if named.isdisjoint(exercises):
-        return "", "no exercises", 0, "", "", "", ""
+        return {"status": "no exercises", "passed": 0}
     status, verdicts, error_text = _execute(notebook, time_limit)
-    passed, failed = (
-        [name for name in exercises if verdicts.get(name) == kind] for kind in ("passed", "tried")
-    )
-    return chapter.number, status, len(passed), len(exercises), " ".join(passed), " ".join(failed), error_text
+    passed = [name for name in exercises if verdicts.get(name) == "passed"]
+    failed = [name for name in exercises if verdicts.get(name) == "tried"]
+    return {
+        "chapter": chapter.number,
+        "status": status,
+        "passed": len(passed),
+        "out_of": len(exercises),
+        "passed_exercises": " ".join(passed),
+        "failed_exercises": " ".join(failed),
+        "first_error": one_line(error_text),
+    }
 
 
 def _execute(notebook: Path, time_limit: int) -> tuple[str, dict[str, object], str]:
@@ -128,5 +142,5 @@ def _execute(notebook: Path, time_limit: int) -> tuple[str, dict[str, object], s
 
 def _as_text(value: object) -> str:
     """A spreadsheet runs a cell that starts like a formula, and a terminal obeys control characters."""
-    text = "".join(character if character.isprintable() else " " for character in str(value))
+    text = printable(str(value))
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

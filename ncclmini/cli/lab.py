@@ -32,15 +32,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    options = [word for word in arguments.words if word.startswith("-")]
-    folders = [word for word in arguments.words if word not in options]
-    if len(folders) > 1:
-        raise InvalidArgument("Give one folder, and write JupyterLab's options like --port=8899.")
+    options, folder = list(arguments.words), "." if Path(FIRST_CHAPTER).exists() else USUAL_FOLDER
+    if options and not options[0].startswith("-"):
+        folder = options.pop(0)
+    if not all(option.startswith("-") for option in options):
+        raise InvalidArgument("Give one folder first, and write JupyterLab's options like --port=8899.")
     if find_spec("jupyterlab") is None:
         raise InvalidArgument("JupyterLab is not installed. Install ncclmini again, with its [course] extra.")
-    folder = file_named(folders[0] if folders else "." if Path(FIRST_CHAPTER).exists() else USUAL_FOLDER)
-    print(copy_course(folder), flush=True)
-    server = subprocess.Popen(lab_command(folder, options))
+    print(copy_course(file_named(folder)), flush=True)
+    server = subprocess.Popen(lab_command(file_named(folder), options))
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the server too, which shuts down in order
     signal.signal(signal.SIGTERM, lambda *_: server.terminate())
     if server.wait() > 0:

@@ -4,18 +4,10 @@ from pathlib import PurePath
 from typing import Any
 
 from ncclmini.errors import InvalidArgument, unknown_name
+from ncclmini.formats.benchmark import TYPES
 from ncclmini.planning.call import TIMED, PreMulSum, collective_named
 
-# Both in the order in which nccl-tests goes through "all".
-TYPES = {
-    **{name: name for name in ("int8", "uint8", "int32", "uint32", "int64", "uint64")},
-    "half": "float16",
-    "float": "float32",
-    "double": "float64",
-    "bfloat16": "bfloat16",
-    "f8e4m3": "float8_e4m3fn",
-    "f8e5m2": "float8_e5m2",
-}
+# In the order in which nccl-tests goes through "all".
 OPERATORS: dict[str, Any] = {
     **{name: name for name in ("sum", "prod", "max", "min", "avg")},
     "mulsum": PreMulSum(1),  # the scalar's value has no bearing on the time

@@ -12,6 +12,7 @@ from ncclmini.cli.plot_file import checked_plot_file, save_plot
 from ncclmini.cli.report import as_json, as_table
 from ncclmini.cli.sweep import checked_size, predict_sweep, sizes_between
 from ncclmini.errors import InvalidArgument
+from ncclmini.formats.benchmark import TYPES
 from ncclmini.planning.call import TIMED
 from ncclmini.units import parse_size
 
@@ -48,7 +49,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("-e", "--maxbytes", type=_size, default="32M", metavar="SIZE", help="the last size (default: 32M)")
     add("-i", "--stepbytes", type=_size, default="1M", metavar="SIZE", help="the step (default: 1M)")
     add("-f", "--stepfactor", type=int, metavar="N", help="multiply the size by N, in place of a step")
-    add("-d", "--datatype", default="float", metavar="TYPE", help=f"{_or_all(*names.TYPES)} (default: float)")
+    add("-d", "--datatype", default="float", metavar="TYPE", help=f"{_or_all(*TYPES)} (default: float)")
     add("-o", "--op", default="sum", help=f"{_or_all(*names.OPERATORS)} (default: sum)")
     add("-r", "--root", default="0", help=f"{_or_all('a rank')} (default: 0)")
     add("-g", "--ngpus", type=positive, default=1, metavar="N", help="one thread drives N GPUs on each node")
@@ -89,7 +90,7 @@ def run(arguments: Namespace) -> None:
         sizes=sizes_between(
             arguments.minbytes, arguments.maxbytes, arguments.stepbytes, arguments.stepfactor
         ),
-        types=list(names.TYPES) if datatype == "all" else [names.type_of(datatype)],
+        types=list(TYPES) if datatype == "all" else [names.type_of(datatype)],
         operators=list(names.OPERATORS) if op == "all" else [names.operator_of(op)],
         roots=range(cluster.ranks) if root == "all" else [names.root_of(root)],
     )

@@ -11,6 +11,7 @@ from ncclmini.cli import names
 from ncclmini.cli.cluster_flags import add_cluster_flags, cluster_from, describe_cluster, settings_from
 from ncclmini.cli.sweep import checked_size
 from ncclmini.engine.fitted import time_label
+from ncclmini.formats.benchmark import TYPES
 from ncclmini.planning.call import TIMED
 from ncclmini.units import format_time, parse_size
 
@@ -20,10 +21,11 @@ SUMMARY = "explain NCCL's choice for one call"
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("collective", help=", ".join(TIMED))
-    add("size", help="bytes, such as 4096, 1MiB or 8G; where each rank has a block, of all the blocks")
     add(
-        "-d", "--datatype", default="float", metavar="TYPE", help=f"{', '.join(names.TYPES)} (default: float)"
+        "size",
+        help="bytes, such as 4096, 1MiB or 8G; for all_gather and the like, all ranks' blocks together",
     )
+    add("-d", "--datatype", default="float", metavar="TYPE", help=f"{', '.join(TYPES)} (default: float)")
     add("-o", "--op", default="sum", help=f"{', '.join(names.OPERATORS)} (default: sum)")
     add("-r", "--root", default="0", help="the root's rank (default: 0)")
     add_cluster_flags(parser)
@@ -34,7 +36,7 @@ def call_from(arguments: Namespace) -> dict[str, Any]:
     return {
         "collective": names.collective_of(arguments.collective),
         "size": checked_size(parse_size(arguments.size)),
-        "dtype": names.TYPES[names.type_of(arguments.datatype)],
+        "dtype": TYPES[names.type_of(arguments.datatype)],
         "op": names.OPERATORS[names.operator_of(arguments.op)],
         "root": names.root_of(arguments.root),
         **settings_from(arguments),

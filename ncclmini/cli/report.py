@@ -11,6 +11,7 @@ from ncclmini.cli.sweep import Results, Row
 
 FORMAT, VERSION = "ncclmini-perf", 1
 
+_UNCALIBRATED = "UNCALIBRATED: no measurements of this machine stand behind these times."
 _WIDTHS = (12, 12, 8, 6, 6, *(7, 6, 6, 6) * 2)
 _HEADINGS = ("size", "count", "type", "redop", "root", *("time", "algbw", "busbw", "#wrong") * 2)
 _UNITS = ("(B)", "(elements)", "", "", "", *("(us)", "(GB/s)", "(GB/s)", "") * 2)
@@ -18,13 +19,11 @@ _UNITS = ("(B)", "(elements)", "", "", "", *("(us)", "(GB/s)", "(GB/s)", "") * 2
 
 def as_table(results: Results, request: str, ignored: Sequence[str]) -> str:
     """`request` is the line in which nccl-tests repeats its flags."""
-    settings = {**results.settings, **results.settings["env"], "env": None}
-    chosen = " ".join(f"{name}={value}" for name, value in settings.items() if value is not None)
+    flags = {name: value for name, value in results.settings.items() if name != "env" and value is not None}
+    chosen = " ".join(f"{name}={value}" for name, value in (flags | results.settings["env"]).items())
     header = [
         f"SIMULATED by ncclmini: {program_of(results.collective)}. No GPU ran, and no data was moved or checked.",
-        ""
-        if results.calibrated
-        else "UNCALIBRATED: no measurements of this machine stand behind these times.",
+        "" if results.calibrated else _UNCALIBRATED,
         request,
         f"Cluster: {describe_cluster(results.cluster)}",
         f"Ranks: {results.cluster.ranks}",

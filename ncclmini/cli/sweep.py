@@ -8,7 +8,9 @@ from typing import Any
 
 import ncclmini as nm
 from ncclmini.cli import names
+from ncclmini.engine.fitted import is_calibrated
 from ncclmini.errors import InvalidArgument
+from ncclmini.formats.benchmark import TYPES
 from ncclmini.hardware.cluster import Cluster
 from ncclmini.planning.call import EXCHANGES, REDUCING, ROOTED, TYPE_SIZES
 from ncclmini.progress import progress
@@ -40,8 +42,11 @@ class Results:
     collective: str
     cluster: Cluster
     settings: dict[str, Any]
-    calibrated: bool
     rows: list[Row]
+
+    @property
+    def calibrated(self) -> bool:
+        return is_calibrated(self.cluster)
 
     @property
     def average_busbw(self) -> float:
@@ -57,7 +62,9 @@ def checked_size(size: int) -> int:
 def sizes_between(smallest: int, largest: int, step: int, factor: int | None) -> Sequence[int]:
     """As in nccl-tests, a factor wins over a step."""
     if smallest > largest:
-        raise InvalidArgument(f"-b ({smallest} bytes) is above -e ({largest} bytes). Raise -e, or lower -b.")
+        raise InvalidArgument(
+            f"-b ({smallest} bytes) is above -e ({largest} bytes). Raise -e, or lower -b: each is 32M unless given."
+        )
     if factor is None:
         if step == 0:
             raise InvalidArgument("With -i 0 the size never grows. Give a step such as -i 1M, or use -f 2.")
@@ -88,10 +95,10 @@ def predict_sweep(
     operators, roots = operators if reduces else ["sum"], roots if rooted else [0]
     total = len(types) * len(operators) * len(roots) * len(sizes)
     _check_length(total)
-    rows, calibrated = [], True
+    rows = []
     with progress(total, names.program_of(collective)) as advance:
         for datatype, op, root, asked in product(types, operators, roots, sizes):
-            dtype = names.TYPES[datatype]
+            dtype = TYPES[datatype]
             size, count = _rounded(collective, asked, TYPE_SIZES[dtype], cluster.ranks)
             timing = nm.predict(
                 collective, size, cluster, dtype=dtype, op=names.OPERATORS[op], root=root, **settings
@@ -99,9 +106,8 @@ def predict_sweep(
             call = size, count, datatype, op if reduces else None, root if rooted else None
             choice = timing.plan.algorithm, timing.plan.protocol, timing.plan.channels
             rows.append(Row(*call, timing.time_us, timing.algbw, timing.busbw, *choice))
-            calibrated &= timing.calibrated
             advance()
-    return Results(collective, cluster, settings, calibrated, rows)
+    return Results(collective, cluster, settings, rows)
 
 
 def _rounded(collective: str, size: int, element_size: int, ranks: int) -> tuple[int, int]:

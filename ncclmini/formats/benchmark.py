@@ -10,18 +10,17 @@ from numpy.typing import NDArray
 from ncclmini.formats.text import Line
 from ncclmini.units import format_count
 
-# nccl-tests' name of each type: ours, and its size in bytes.
+# nccl-tests' name of each type and ours, in the order in which it goes through "all".
 TYPES = {
-    **{f"{sign}int{bits}": (f"{sign}int{bits}", bits // 8) for sign in ("", "u") for bits in (8, 32, 64)},
-    "char": ("int8", 1),
-    "int": ("int32", 4),
-    "half": ("float16", 2),
-    "bfloat16": ("bfloat16", 2),
-    "float": ("float32", 4),
-    "double": ("float64", 8),
-    "f8e4m3": ("float8_e4m3fn", 1),
-    "f8e5m2": ("float8_e5m2", 1),
+    **{name: name for name in ("int8", "uint8", "int32", "uint32", "int64", "uint64")},
+    "half": "float16",
+    "float": "float32",
+    "double": "float64",
+    "bfloat16": "bfloat16",
+    "f8e4m3": "float8_e4m3fn",
+    "f8e5m2": "float8_e5m2",
 }
+PRINTED_TYPES = TYPES | {"char": "int8", "int": "int32"}  # with the names of old versions
 
 
 class Row(NamedTuple):

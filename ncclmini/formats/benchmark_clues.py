@@ -5,7 +5,8 @@ import re
 from collections.abc import Sequence
 from statistics import median
 
-from ncclmini.formats.benchmark import TYPES, Row
+from ncclmini.formats.benchmark import PRINTED_TYPES, Row
+from ncclmini.planning.call import TYPE_SIZES
 
 _ROUNDING = 0.005  # of a bandwidth, which has two decimals
 _ERROR_CELL = re.compile(r"\de(-\d+|\+0[0-5])|-?nan|inf")  # a count has an exponent only from a million up
@@ -77,4 +78,5 @@ def ranks_that_fit(collective: str | None, rows: Sequence[Row]) -> tuple[int, fl
 
 def _blocks(row: Row) -> int:
     """Where a buffer has a block for each rank, the size is that of all the blocks and the count is that of one."""
-    return max(1, round(row.size / (row.elements * TYPES[row.dtype][1]))) if row.elements else 1
+    block = row.elements * TYPE_SIZES[PRINTED_TYPES[row.dtype]]
+    return max(1, round(row.size / block)) if block else 1

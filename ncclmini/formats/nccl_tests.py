@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ncclmini.errors import InvalidArgument
-from ncclmini.formats.benchmark import TYPES, Benchmark, Row
+from ncclmini.formats.benchmark import PRINTED_TYPES, Benchmark, Row
 from ncclmini.formats.benchmark_tables import Launch, benchmarks_of
 from ncclmini.formats.text import Line, printable, shortened
 
@@ -12,7 +12,9 @@ MAX_ENTRIES = 200_000  # rows, listed ranks and launches together
 _MOST_HOST_NAMES, _MOST_CITED = 10_000, 3
 
 _OPERATORS = ("sum", "prod", "min", "max", "avg", "mulsum")
-_ROW = re.compile(rf"(?<![\w.,])\d{{1,15}}+\s++\d{{1,15}}+\s++(?:{'|'.join(TYPES)})(?=\s|$)", re.ASCII)
+_ROW = re.compile(
+    rf"(?<![\w.,])\d{{1,15}}+\s++\d{{1,15}}+\s++(?:{'|'.join(PRINTED_TYPES)})(?=\s|$)", re.ASCII
+)
 _NUMBER = r"\d{1,12}(?:\.\d{1,9})?(?:e[-+]\d\d)?"
 _RATE = r"(?:\d{1,9}\.\d{1,9}|\d{5,9})"
 _HALF = re.compile(

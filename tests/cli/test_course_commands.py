@@ -29,7 +29,7 @@ def test_a_second_copy_keeps_the_learners_work_and_restores_what_is_missing(tmp_
     assert main(["copy", str(tmp_path)]) == 0
     assert (tmp_path / "00_start_here.ipynb").read_text() == "my work"
     assert (tmp_path / "01_wires.ipynb").exists()
-    assert "1 files added" in capsys.readouterr().out
+    assert "1 file added" in capsys.readouterr().out
 
 
 def test_a_copy_onto_a_file_is_refused(tmp_path, capsys):
@@ -44,6 +44,11 @@ def test_jupyterlab_opens_chapter_00_on_localhost_and_keeps_its_token(tmp_path):
     assert "--ip=127.0.0.1" in command
     assert "/lab/tree/00_start_here.ipynb" in command
     assert "token=" not in command.lower()
+
+
+def test_the_value_of_an_option_for_jupyterlab_is_not_taken_for_the_folder(tmp_path, error_of):
+    assert "--port=8899" in error_of("lab -- --port 8899")
+    assert list(tmp_path.iterdir()) == []
 
 
 def hand_in(file, *cells):
@@ -78,7 +83,7 @@ def test_grading_marks_the_solutions_and_survives_broken_hand_ins(tmp_path, exer
         "",
     )
     assert (wrong["passed"], wrong["failed_exercises"]) == ("0", exercise)
-    assert wrong["first_error"] == "code cell 2: ValueError:  [2J"
+    assert wrong["first_error"] == r"code cell 2: ValueError: \x1b[2J"
     assert (marks["exits.ipynb"]["status"], marks["damaged.ipynb"]["status"]) == ("crashed", "unreadable")
     assert "no sandbox" in capsys.readouterr().err
 
@@ -86,6 +91,11 @@ def test_grading_marks_the_solutions_and_survives_broken_hand_ins(tmp_path, exer
 def test_an_endless_notebook_is_stopped(tmp_path, exercise):
     hand_in(tmp_path / "endless.ipynb", "while True: pass", f"check('{exercise}')")
     assert grade(tmp_path, "--time-limit", "1")["endless.ipynb"]["status"] == "timed out"
+
+
+def test_a_folder_as_the_output_is_refused_before_any_notebook_runs(tmp_path, error_of):
+    shutil.copy(SOLVED, tmp_path)
+    assert "is a folder" in error_of("grade . --output . --force")
 
 
 def test_grading_does_not_overwrite_earlier_marks(tmp_path):

@@ -43,6 +43,10 @@ def test_a_bad_file_does_not_stop_the_rest(capsys):
     assert "2 of the 4" in err
 
 
+def test_a_missing_file_is_named_once(error_of):
+    assert error_of("explain gone.txt").count("gone.txt") == 1
+
+
 def test_the_files_of_one_job_are_cited_by_name(output_of):
     shown = output_of("explain --one-job letter.txt slow.txt")
     assert "slow.txt, line 24: 33554432" in shown

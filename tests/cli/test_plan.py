@@ -33,3 +33,7 @@ def test_plan_explains_messages_too(output_of, collective):
 )
 def test_a_mistake_gets_one_line_that_names_it(error_of, rest, cause):
     assert cause in error_of(f"plan {rest}")
+
+
+def test_a_topology_in_place_of_a_cluster_file_gets_the_way_to_make_one(error_of):
+    assert "nm.read('topo.xml').save(" in error_of("plan all_reduce 1M --cluster topo.xml")

@@ -1,0 +1,26 @@
+"""A file that a command writes. One that exists is replaced only with `--force`."""
+
+from pathlib import Path
+
+from ncclmini.errors import InvalidArgument
+from ncclmini.savefile import file_named
+
+
+def checked_output_file(name: str, *, force: bool) -> Path:
+    """Refuse what can be refused before the long work starts."""
+    file = file_named(name)
+    if file.is_dir():
+        raise InvalidArgument(f"{file} is a folder. Name a file.")
+    if file.exists() and not force:
+        raise InvalidArgument(f"{file} exists. Choose another name, or add --force.")
+    if not file.parent.is_dir():
+        raise InvalidArgument(f"There is no folder {file.parent}. Make it, or choose another.")
+    return file
+
+
+def write_output(content: bytes, file: Path, *, force: bool) -> None:
+    try:
+        with file.open("wb" if force else "xb") as stream:
+            stream.write(content)
+    except OSError as error:
+        raise InvalidArgument(f"Cannot save {file}: {error.strerror}.") from None
