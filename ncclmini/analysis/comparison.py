@@ -79,4 +79,9 @@ def _sized_for(benchmark: Benchmark, cluster: Cluster | str) -> Cluster:
             f"{format_count(ranks, 'rank')} in {format_count(nodes, 'node')} do not fit {machine!r}. "
             "Choose another cluster."
         )
+    if nodes > 1 and not machine.node.nics:
+        raise InvalidArgument(
+            f"The run spans {nodes} nodes, but the machine to compare with has no NIC. "
+            "Choose a preset, or a topology that shows its NICs."
+        )
     return Cluster.of(machine.node.with_gpus(ranks // nodes), nodes, machine.name)

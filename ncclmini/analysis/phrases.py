@@ -1,4 +1,4 @@
-"""The words in which the verifier and the course's checks speak of steps and shares."""
+"""The words in which findings, the verifier and the course's checks speak of lists, steps and shares."""
 
 from collections.abc import Iterable
 

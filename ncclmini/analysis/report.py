@@ -60,7 +60,9 @@ class Report:
             if finding.advice:
                 lines.append(_wrapped(f"Try: {finding.advice}"))
             if finding.chapter is not None:
-                lines.append(f"  See chapter {finding.chapter}: notebooks/{NOTEBOOKS[finding.chapter]}.ipynb")
+                lines.append(
+                    f"  See chapter {finding.chapter} of the course: {NOTEBOOKS[finding.chapter]}.ipynb"
+                )
         return "\n".join([*lines, "", self.verdict])
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
@@ -75,16 +77,15 @@ def explain(results: Sequence[Any], cluster: Cluster | str | None = None) -> Rep
         Cluster.preset(cluster)  # a slip in the name is an error even if there is nothing to compare
     sections: list[Section] = []
     found: list[Finding] = []
-    has_log = any(isinstance(result, DebugLog) for result in results)
+    debug_log = next((result for result in results if isinstance(result, DebugLog)), None)
     for result in results:
         if isinstance(result, Benchmark):
-            _explain_tables(result.tables, cluster, sections, found, has_log)
-        elif isinstance(result, DebugLog):
-            sections.append(Section(result, repr(result)[1:-1], tuple(result.notes)))
-            found += log.findings(result)
+            _explain_tables(result.tables, cluster, debug_log, sections, found)
         else:
-            sections.append(Section(result, f"{result.kind}: {result.summary}", result.notes))
-            found += topology.findings(result)
+            sections.append(
+                Section(result, printable(f"{result.kind}: {result.summary}"), tuple(result.notes))
+            )
+            found += log.findings(result) if isinstance(result, DebugLog) else topology.findings(result)
     return Report(tuple(sections), tuple(sorted(found, key=lambda finding: LEVELS.index(finding.level))))
 
 
@@ -95,18 +96,19 @@ def citation(line: Line) -> str:
 def _explain_tables(
     tables: Sequence[Benchmark],
     cluster: Cluster | str | None,
+    debug_log: DebugLog | None,
     sections: list[Section],
     found: list[Finding],
-    has_log: bool,
 ) -> None:
     failed_first = sorted(enumerate(tables, 1), key=lambda pair: not (pair[1].wrong or pair[1].errors))
     for number, table in sorted(failed_first[:MOST_TABLES], key=lambda pair: pair[0]):
-        comparison = compare(table, cluster)
+        own_log = debug_log if debug_log and _could_be_one_run(table, debug_log) else None
+        run = _completed(table, own_log) if own_log else table
+        comparison = compare(run, cluster)
         which = f" (table {number})" if len(tables) > 1 else ""
-        sections.append(Section(table, f"{table.kind}{which}: {table.summary}", table.notes, comparison))
+        sections.append(Section(table, f"{run.kind}{which}: {run.summary}", run.notes, comparison))
         found += [
-            replace(one, title=one.title + which)
-            for one in benchmark.findings(table, comparison, has_log=has_log)
+            replace(one, title=one.title + which) for one in benchmark.findings(run, comparison, own_log)
         ]
     if len(tables) > MOST_TABLES:
         text = (
@@ -114,6 +116,18 @@ def _explain_tables(
         )
         advice = "Call explain() on the others in .tables, or paste them apart."
         found.append(Finding("cannot tell", "What the other tables show", text, (), advice))
+
+
+def _could_be_one_run(table: Benchmark, debug_log: DebugLog) -> bool:
+    return table.ranks is None or debug_log.ranks in (None, table.ranks)
+
+
+def _completed(table: Benchmark, debug_log: DebugLog) -> Benchmark:
+    """Without its header, a table does not show how its ranks are spread over nodes."""
+    if table.nodes or not (debug_log.nodes and table.ranks and table.ranks == debug_log.ranks):
+        return table
+    note = f"The number of nodes, {debug_log.nodes}, is taken from the log."
+    return replace(table, nodes=debug_log.nodes, notes=(*table.notes, note))
 
 
 def _wrapped(text: str, indent: str = "  ") -> str:

@@ -29,7 +29,9 @@ SUMMARY = "explain your own cluster's logs and benchmarks"
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("files", nargs="+", metavar="FILE", help="each is explained on its own; - is standard input")
-    add("--one-job", action="store_true", help="read the files together, as the logs of one job's ranks")
+    add(
+        "--one-job", action="store_true", help="read the files together, as the logs and the table of one job"
+    )
     add(
         "--cluster",
         help=f"compare nccl-tests output with {', '.join(PRESETS)}, a cluster file or a topology "

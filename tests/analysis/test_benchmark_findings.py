@@ -87,11 +87,72 @@ def test_the_report_cites_advises_and_links_and_text_stays_text():
         assert r"\x07 33554432" in form
         assert "NCCL_DEBUG=INFO" in form
         assert "07_between_nodes.ipynb" in form
+        assert "notebooks/" not in form
         assert "\x1b" not in form
     for html in (shown["text/html"], run._repr_mimebundle_()["text/html"]):
         assert "&lt;script&gt;" in html
         assert "<script" not in html
         assert "<b on" not in html
+
+
+def said(*messages, ranks=16, nodes=2):
+    shape = f"INFO comm 0x1 rank 0 nRanks {ranks} nNodes {nodes} localRanks {ranks // nodes} localRank 0"
+    return "".join(f"oak0:7:7 [0] NCCL {text}\n" for text in (shape, *messages))
+
+
+def via(transport):
+    return f"INFO Channel 00/0 : 0[0] -> 1[1] [send] via {transport}"
+
+
+def about_the_table(text, cluster=None):
+    findings = nm.read(text).explain(cluster).findings
+    return next(one for one in findings if "bandwidth" in one.title or "benchmark" in one.title)
+
+
+def test_the_log_names_the_suspects_of_a_slow_table_and_the_earliest_decision_comes_first():
+    log = said("INFO NCCL_PROTO set by environment to LL", via("NET/Socket/0"))
+    finding = about_the_table(log + output(16, 2, busbw=3))
+    assert "The log shows TCP sockets and a forced algorithm or protocol" in finding.text
+    assert finding.advice.startswith("Start with the finding on TCP sockets.")
+    assert "NET/Socket/0" in finding.lines[-1].text
+
+
+def test_a_harmless_setting_comes_after_a_fault():
+    log = said("INFO NCCL_GRAPH_FILE set by environment to g.xml", via("NET/Socket/0"))
+    assert "TCP sockets and routes from a file" in about_the_table(log + output(16, 2, busbw=3)).text
+
+
+def test_a_clean_log_points_beneath_nccl_and_a_fast_table_needs_no_suspect():
+    assert "no cause" in about_the_table(said(via("NET/IB/0/GDRDMA")) + output(16, 2, busbw=3)).text
+    assert "log" not in about_the_table(said(via("NET/IB/0")) + output(16, 2)).text
+
+
+@pytest.mark.parametrize(
+    "log", [said(), said(via("NET/Socket/0"), ranks=4)], ids=["a scrap", "another job's"]
+)
+def test_a_log_that_says_nothing_of_the_run_changes_nothing(log):
+    alone, with_log = (about_the_table(output(16, 2, busbw=3) + rest) for rest in ("", log))
+    assert with_log == alone
+
+
+def test_a_warning_in_the_log_explains_a_failed_benchmark():
+    failed = text_of(header(16, 2), ["oak0: Test NCCL failure common.cu:9 'system error'"])
+    finding = about_the_table(said("WARN Call to ibv_reg_mr failed") + failed)
+    assert "ulimit -l" in finding.advice
+    assert "ibv_reg_mr" in finding.lines[-1].text
+    assert "NCCL_DEBUG_FILE" in about_the_table(said(via("NET/IB/0/GDRDMA")) + failed).advice
+
+
+def test_the_log_gives_the_nodes_of_a_table_without_a_header():
+    rows = text_of(all_reduce_rows(ranks=2, busbw=45))
+    assert about_the_table(rows, "dgx-h100").level == "alarm"  # for two GPUs of one node
+    assert about_the_table(said(ranks=2) + rows, "dgx-h100").title == "The bandwidth is as expected"
+
+
+def test_a_machine_without_a_nic_cannot_stand_for_several_nodes():
+    pair = nm.read("\tGPU0\tGPU1\nGPU0\t X \tNV4\nGPU1\tNV4\t X \n")
+    with pytest.raises(nm.InvalidArgument, match="a topology that shows its NICs"):
+        levels(output(4, 2), pair)
 
 
 def test_the_links_name_the_chapters():

@@ -1,11 +1,12 @@
 """Findings from a table of nccl-tests."""
 
 import re
-from dataclasses import replace
 
 from ncclmini.analysis.comparison import Comparison
 from ncclmini.analysis.findings.finding import Finding
-from ncclmini.formats.benchmark import Benchmark, Row
+from ncclmini.analysis.findings.leads import Lead, why_failed, why_slow
+from ncclmini.formats.benchmark import Benchmark
+from ncclmini.formats.debug_log import DebugLog
 from ncclmini.planning.call import EXCHANGES
 from ncclmini.units import MiB, format_size
 
@@ -19,40 +20,29 @@ NARROW_PCIE = 1.5  # less than four lanes of PCIe 3 give
 ABOVE_PCIE, FULL_NVLINK = 52.0, 85.0  # the most that PCIe 5 gives, and the least for four NVLinks or more
 
 _SLOW = "The bandwidth is far below the links'"
-_GET_A_LOG = (
-    "Run it again with NCCL_DEBUG=INFO and explain that log: it shows sockets, GPUDirect, SHM and the channels. "
-    "Unset NCCL_GRAPH_FILE and NCCL_TOPO_FILE if they came from another machine."
-)
-_READ_THE_LOG = (
-    "Take the findings and open questions about this run's log as the suspects. If there are none, look beneath "
-    "NCCL: ibstat gives each port's rate, and ib_write_bw times a link."
-)
 _NAME_THE_MACHINE = (
     "Name a preset or describe the machine: explain(cluster) in Python, or --cluster on the command line."
 )
 
 
-def findings(
-    benchmark: Benchmark, comparison: Comparison | None = None, *, has_log: bool = False
-) -> list[Finding]:
-    bandwidth = _bandwidth(benchmark, comparison)
-    if bandwidth and has_log:
-        bandwidth = replace(bandwidth, advice=bandwidth.advice.replace(_GET_A_LOG, _READ_THE_LOG))
-    found = _failure(benchmark), _results(benchmark), bandwidth
+def findings(benchmark: Benchmark, comparison: Comparison | None, log: DebugLog | None) -> list[Finding]:
+    """`log` is that of the same run."""
+    found = (
+        _failure(benchmark, why_failed(log)),
+        _results(benchmark),
+        _bandwidth(benchmark, comparison, why_slow(log, tuned=not _is_exchange(benchmark))),
+    )
     return [finding for finding in found if finding]
 
 
-def _failure(benchmark: Benchmark) -> Finding | None:
-    advice = (
-        "Run it again with NCCL_DEBUG=INFO. The first NCCL WARN line, on any rank, usually names the cause."
-    )
+def _failure(benchmark: Benchmark, lead: Lead) -> Finding | None:
     if benchmark.errors:
-        return Finding(
-            "alarm", "The benchmark stopped with an error", "A call failed.", benchmark.errors, advice, 15
+        return lead.finding(
+            "alarm", "The benchmark stopped with an error", "A call failed.", benchmark.errors, 15
         )
     if not benchmark.rows:
         text = "There is a header but no whole row. The text was cut off, or the first call never ended."
-        return Finding("cannot tell", "Whether the benchmark ran", text, (), advice, 15)
+        return lead.finding("cannot tell", "Whether the benchmark ran", text, (), 15)
     return None
 
 
@@ -81,11 +71,9 @@ def _results(benchmark: Benchmark) -> Finding | None:
     return None
 
 
-def _bandwidth(benchmark: Benchmark, comparison: Comparison | None) -> Finding | None:
+def _bandwidth(benchmark: Benchmark, comparison: Comparison | None, lead: Lead) -> Finding | None:
     if not benchmark.rows or benchmark.ranks == 1:
         return None
-    # The best row, since a single slow one may be an outlier.
-    best = max(benchmark.rows, key=lambda row: (row.size >= LARGE, row.busbw))
     large = LARGE * max(1, (benchmark.ranks or 0) // 16)  # a longer ring needs more bytes to fill it
     if benchmark.rows[-1].size < large:
         return Finding(
@@ -96,10 +84,12 @@ def _bandwidth(benchmark: Benchmark, comparison: Comparison | None) -> Finding |
             "Run it again with -b 8 -e 8G -f 2.",
             2,
         )
-    return _against_prediction(benchmark, comparison) if comparison else _against_any_machine(benchmark, best)
+    if comparison:
+        return _against_prediction(benchmark, comparison, lead)
+    return _against_any_machine(benchmark, lead)
 
 
-def _against_prediction(benchmark: Benchmark, comparison: Comparison) -> Finding:
+def _against_prediction(benchmark: Benchmark, comparison: Comparison, lead: Lead) -> Finding:
     row, timing = max(
         comparison.pairs[-3:], key=lambda pair: (pair[0].size >= LARGE, pair[1].time_us / pair[0].time_us)
     )
@@ -117,21 +107,22 @@ def _against_prediction(benchmark: Benchmark, comparison: Comparison) -> Finding
         return Finding("note", "The bandwidth is as expected", text, [row.line], "", 12)
     one_nic_would_do = benchmark.busbw.max() >= ONE_RDMA_NIC or _is_exchange(benchmark)
     if comparison.guessed and comparison.cluster.nodes > 1 and one_nic_would_do:
-        return Finding(
+        return lead.after(_NAME_THE_MACHINE).finding(
             "cannot tell",
             "Whether the network is as fast as it should be",
             f"{text} Fewer or slower NICs than it has would explain the gap, and so would a fault.",
             [row.line],
-            f"{_NAME_THE_MACHINE} Or run it again with NCCL_DEBUG=INFO and explain that log.",
             7,
         )
     if share < FAR_BELOW:
-        return Finding("alarm", _SLOW, text, [row.line], _GET_A_LOG, 7 if comparison.cluster.nodes > 1 else 6)
-    return Finding("note", "The bandwidth is somewhat low", text, [row.line], _GET_A_LOG, 12)
+        return lead.finding("alarm", _SLOW, text, [row.line], 7 if comparison.cluster.nodes > 1 else 6)
+    return lead.finding("note", "The bandwidth is somewhat low", text, [row.line], 12)
 
 
-def _against_any_machine(benchmark: Benchmark, best: Row) -> Finding:
+def _against_any_machine(benchmark: Benchmark, lead: Lead) -> Finding:
     """Some speeds are suspect whatever the machine is."""
+    # The best row, since a single slow one may be an outlier.
+    best = max(benchmark.rows, key=lambda row: (row.size >= LARGE, row.busbw))
     reached = f"The best busbw at a large size is {best.busbw:.1f} GB/s."
     ranks, nodes = benchmark.ranks or 0, benchmark.nodes
     many_gpus_on_a_network = ranks >= 8 and nodes > 1 if nodes else ranks > 8
@@ -140,26 +131,34 @@ def _against_any_machine(benchmark: Benchmark, best: Row) -> Finding:
             "One RDMA port of 100 Gb/s gives about 11, so this looks like TCP sockets, over Ethernet or IP over "
             "InfiniBand. It is normal only if the nodes have no RDMA network."
         )
-        return Finding("alarm", _SLOW, f"{reached} {why}", [best.line], _GET_A_LOG, 7)
+        return lead.finding("alarm", _SLOW, f"{reached} {why}", [best.line], 7)
     if nodes == 1 and best.busbw < NARROW_PCIE and not _is_exchange(benchmark):
         why = "Even PCIe 3 gives about 10, so a GPU sits in a narrow slot, or the data goes through sockets."
-        return Finding("alarm", _SLOW, f"{reached} {why}", [best.line], _GET_A_LOG, 6)
+        return lead.finding("alarm", _SLOW, f"{reached} {why}", [best.line], 6)
     has_few_nvlinks = re.search("V100|P100|RTX|A40|A6000", benchmark.gpu or "")
     if ranks == 2 and nodes != 2 and ABOVE_PCIE < best.busbw < FULL_NVLINK and not has_few_nvlinks:
         why = (
             "That is too fast for PCIe 5, so the two GPUs seem to have NVLink, but the full set of an A100 or later "
             "gives about 200 or more. It is normal only for older GPUs with three or four links, or for PCIe 6."
         )
-        advice = f"Count the links with nvidia-smi topo -m. {_GET_A_LOG}"
-        return Finding("alarm", _SLOW, f"{reached} {why}", [best.line], advice, 6)
+        lead = lead.after("Count the links with nvidia-smi topo -m.")
+        return lead.finding("alarm", _SLOW, f"{reached} {why}", [best.line], 6)
     return Finding(
         "cannot tell",
         "Whether the bandwidth is right for this machine",
-        f"{reached} The text does not name a machine and a test that we can predict.",
+        f"{reached} {_why_no_prediction(benchmark)}",
         [best.line],
         _NAME_THE_MACHINE,
         1,
     )
+
+
+def _why_no_prediction(benchmark: Benchmark) -> str:
+    if benchmark.collective is None:
+        return "The test is not one that we can predict."
+    if benchmark.gpu is None:
+        return "The text does not settle which GPU ran it, so there is no prediction to compare with."
+    return "None of our presets fits this run, so there is no prediction to compare with."
 
 
 def _is_exchange(benchmark: Benchmark) -> bool:

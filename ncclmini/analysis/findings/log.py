@@ -17,6 +17,7 @@ _CHECKS = (
     log_settings.odd_choices,
     log_settings.few_channels,
     log_settings.disagreements,
+    log_settings.graph_file,
     log_warnings.warnings,
     log_warnings.unfinished,
 )

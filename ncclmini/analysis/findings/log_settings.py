@@ -103,6 +103,9 @@ def disagreements(log: DebugLog) -> Iterator[Finding]:
                 advice,
                 15,
             )
+
+
+def graph_file(log: DebugLog) -> Iterator[Finding]:
     if "NCCL_GRAPH_FILE" in log.variables:
         line = log.evidence.variables["NCCL_GRAPH_FILE", log.variables["NCCL_GRAPH_FILE"]]
         text = "NCCL_GRAPH_FILE replaces NCCL's search. A file made for another machine can leave links idle."

@@ -256,7 +256,8 @@ def _open_questions(machine: _Machine) -> Iterator[Finding]:
             "How fast the links are",
             f"The text does not give {listed(unknown)}. The picture and any prediction rest on our assumptions.",
             machine.lines(["gpu0"]),
-            f'{dump}. Or state what you know, as in cluster.adjusted(gpu="A100", nic_gbps=200).',
+            f"{dump}. Or state what you know in Python, as in "
+            'nm.read("topo.txt").adjusted(gpu="A100", nic_gbps=200).',
             WIRES,
         )
     if not machine.draft.nics:
