@@ -27,10 +27,8 @@ class Comparison(NamedTuple):
 
     @property
     def label(self) -> str:
-        nodes, gpus = (
-            format_count(self.cluster.nodes, "node"),
-            format_count(self.cluster.gpus_per_node, "GPU"),
-        )
+        nodes = format_count(self.cluster.nodes, "node")
+        gpus = format_count(self.cluster.gpus_per_node, "GPU")
         return f"{self.cluster.name}, {nodes} of {gpus} ({time_label(self.cluster)})"
 
 
@@ -53,7 +51,8 @@ def _compared(benchmark: Benchmark, cluster: Cluster | str, *, guessed: bool) ->
         return None
     cluster = _sized_for(benchmark, cluster)
     rows = list({row.size: row for row in benchmark.rows}.values())
-    rows = rows[::-1][:: ceil_div(len(rows), _MOST_SIZES)][::-1]
+    stride = ceil_div(len(rows), _MOST_SIZES)
+    rows = rows[::-stride][::-1]  # counted from the end, so that the largest size stays
     dtype = PRINTED_TYPES[rows[0].dtype]
     timings = [
         predict(benchmark.collective, row.size, cluster, dtype=dtype, launch=benchmark.launch) for row in rows

@@ -86,6 +86,5 @@ def busbw(collective: str, size: float, time_us: float, ranks: int) -> float:
     """Bus bandwidth: the speed that each GPU's link would need if a ring had done the job in this time."""
     name = collective_named(collective, TIMED)
     others = (ranks - 1) / ranks
-    return algbw(size, time_us) * {"all_reduce": 2 * others, "broadcast": 1, "reduce": 1, "send_recv": 1}.get(
-        name, others
-    )
+    factors = {"all_reduce": 2 * others, "broadcast": 1, "reduce": 1, "send_recv": 1}
+    return algbw(size, time_us) * factors.get(name, others)

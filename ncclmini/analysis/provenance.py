@@ -151,11 +151,8 @@ class Provenance:
         rank, channel, step = record.rank, record.channel, record.step
         value: list[Value] = [()] * (step.length // self.cell_length)
         # Empty messages are left out at both ends, because under LL the receiver does not wait for them.
-        queues = (
-            [self._in_flight[fifo_of(self.call, source, rank, record)] for source in step.sources]
-            if value
-            else []
-        )
+        sources = step.sources if value else ()
+        queues = [self._in_flight[fifo_of(self.call, source, rank, record)] for source in sources]
         messages = [queue.popleft() for queue in queues if queue]
         operands = [message.value for message in messages]
         operands.append([self._memory.get(address, ()) for address in self.addresses(record, step.reads)])

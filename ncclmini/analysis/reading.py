@@ -14,7 +14,7 @@ from ncclmini.formats.debug_log import DebugLogReader
 from ncclmini.formats.machines.cluster import DescribedCluster
 from ncclmini.formats.nccl_tests import BenchmarkReader
 from ncclmini.formats.smi_topo import SmiTopoReader
-from ncclmini.formats.text import Line, Lines, Source, printable
+from ncclmini.formats.text import Line, Source, lines_of, printable
 from ncclmini.formats.topology_xml import TopologyXmlReader
 from ncclmini.savefile import file_named
 
@@ -29,7 +29,7 @@ _LIKE_A_PATH = re.compile(
 class _Reader(Protocol):
     def feed(self, line: Line) -> None: ...
 
-    def result(self, cut_off: bool) -> Any: ...
+    def result(self) -> Any: ...
 
 
 def read(source: Source | Sequence[Source]) -> Any:
@@ -41,15 +41,13 @@ def read(source: Source | Sequence[Source]) -> Any:
     """
     parts = [_resolved(part) for part in (source if isinstance(source, list | tuple) else [source])]
     readers: list[_Reader] = [BenchmarkReader(), DebugLogReader(), TopologyXmlReader(), SmiTopoReader()]
-    feeds, cut_off = [reader.feed for reader in readers], False
+    feeds = [reader.feed for reader in readers]
     for index, part in enumerate(parts):
         name = printable(str(part)) if isinstance(part, Path) else f"text {index + 1}"
-        lines = Lines(part, name if len(parts) > 1 else "")
-        for line in lines:
+        for line in lines_of(part, name if len(parts) > 1 else ""):
             for feed in feeds:
                 feed(line)
-        cut_off |= lines.cut_off
-    results = [result for reader in readers if (result := reader.result(cut_off)) is not None]
+    results = [result for reader in readers if (result := reader.result()) is not None]
     if not results:
         raise InvalidArgument(f"This is no kind of text that we know. Give {KINDS}, not compressed.")
     results.sort(key=lambda result: isinstance(result, Benchmark) and not result.rows)

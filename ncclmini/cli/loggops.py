@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ncclmini.cli.cluster_flags import positive
+from ncclmini.cli.messages import say
 from ncclmini.formats.goal import LogGOPS, evaluate
 from ncclmini.formats.goal.reader import MAX_STATEMENTS
 
@@ -30,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("file", help="a GOAL file, or - for standard input")
     for name, meaning in _MEANINGS.items():
         kind, default = float if name == "G" else int, getattr(LogGOPS, name)
-        add(f"-{name}", type=kind, default=default, metavar="N", help=f"{meaning} (default: {default})")
+        add(f"-{name}", type=kind, metavar="N", help=f"{meaning} (default: {default})")
     add(
         "--max-statements",
         type=positive,
@@ -41,11 +42,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    parameters = LogGOPS(**{name: getattr(arguments, name) for name in _MEANINGS})
+    given = {name: value for name in _MEANINGS if (value := getattr(arguments, name)) is not None}
+    parameters = LogGOPS(**given)
     if arguments.file == "-" and isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(encoding="utf-8", errors="replace", newline=None)
     source = sys.stdin if arguments.file == "-" else Path(arguments.file)
-    print_times(evaluate(source, parameters, max_statements=arguments.max_statements).finish_ns, parameters)
+    evaluation = evaluate(source, parameters, max_statements=arguments.max_statements)
+    print_times(evaluation.finish_ns, parameters)
+    if evaluation.written_for and not given:
+        say(
+            "warning",
+            f"These times use LogGOPSim's defaults. For the file's own cluster, add: {evaluation.written_for}",
+        )
 
 
 def print_times(finish_ns: Sequence[int], parameters: LogGOPS) -> None:

@@ -13,6 +13,7 @@ _ERROR_CELL = re.compile(r"\de(-\d+|\+0[0-5])|-?nan|inf")  # a count has an expo
 
 
 def times_are_in_ms(rows: Sequence[Row]) -> bool:
+    """Then size / time is 1,000 times the algbw, or up to twice that in an old AllGather."""
     ratios = [row.size / row.time_us / 1000 / row.algbw for row in rows if row.algbw >= 0.1]
     return bool(ratios) and 700 < median(ratios) < 2100
 
@@ -50,10 +51,8 @@ def guess_collective(rows: Sequence[Row], has_operator_column: bool) -> tuple[st
         name = "send_recv"
     else:
         name, rival = "all_reduce", "send_recv" if unchecked and row.algbw == row.busbw else None
-    return (
-        name,
-        f"The test is not named. Its columns fit {name}{f', but would fit {rival} too' if rival else ''}.",
-    )
+    doubt = f", but would fit {rival} too" if rival else ""
+    return name, f"The test is not named. Its columns fit {name}{doubt}."
 
 
 def ranks_that_fit(collective: str | None, rows: Sequence[Row]) -> tuple[int, float]:
@@ -71,9 +70,9 @@ def ranks_that_fit(collective: str | None, rows: Sequence[Row]) -> tuple[int, fl
     low, high = (row.busbw - _ROUNDING) / fastest, (row.busbw + _ROUNDING) / max(slowest, 1e-9)
     if low >= 2:
         return 1, math.inf
-    return max(1, math.ceil(2 / (2 - low) - 1e-9)), math.floor(
-        2 / (2 - high) + 1e-9
-    ) if high < 2 else math.inf
+    fewest = max(1, math.ceil(2 / (2 - low) - 1e-9))
+    most = math.floor(2 / (2 - high) + 1e-9) if high < 2 else math.inf
+    return fewest, most
 
 
 def _blocks(row: Row) -> int:

@@ -28,9 +28,8 @@ def save_chrome_trace(trace: Trace, path: FileName, *, overwrite: bool = False) 
         "otherData": {"times": trace.time_label},
         "traceEvents": _events(trace),
     }
-    save_text(
-        path, json.dumps(document, ensure_ascii=False), overwrite=overwrite
-    )  # Perfetto shows escapes as such
+    text = json.dumps(document, ensure_ascii=False)  # Perfetto would show an escape as it is written
+    save_text(path, text, overwrite=overwrite)
 
 
 def _events(trace: Trace) -> list[dict[str, Any]]:
@@ -52,9 +51,8 @@ def _bars(trace: Trace) -> Iterator[_Bar]:
     moments = [time for activity in trace.activities for time in (activity.start_ps, activity.end_ps or 0)]
     moments += [transfer.arrival_ps for transfer in trace.transfers]
     beyond_the_end = max(moments, default=0) * 11 // 10 + PS_PER_US
-    longest: dict[
-        tuple[int, str, str, int], int
-    ] = {}  # a group sets up many connections at once: one bar will do
+    # A group sets up many connections at once, and one bar will do.
+    longest: dict[tuple[int, str, str, int], int] = {}
     for activity in sorted(trace.activities, key=lambda activity: activity.lane):
         state = " (stuck)" if activity.end_ps is None else " (cancelled)" if activity.cancelled else ""
         end = beyond_the_end if activity.end_ps is None else activity.end_ps

@@ -54,11 +54,11 @@ class BenchmarkReader:
             self._open[1].extend(cells)
         elif _TELLING_WORD.search(text):
             self._read_remark(" ".join(text[:1000].split()), line)
-        if self._open and len(self._open[1]) >= (_time_column(self._open[1]) or 6) + 8:
+        if self._open and _has_both_halves(self._open[1]):
             self._close_row()
 
-    def result(self, cut_off: bool) -> Benchmark | None:
-        """A row counts only once its first check has begun, so `cut_off` cannot hide half a number."""
+    def result(self) -> Benchmark | None:
+        """A row counts only once its first check has begun, so a text that is cut off cannot leave half a number."""
         self._close_row()
         launches = [one for one in self._launches if one.rows or one.hosts or one.headings or one.test]
         if not launches:
@@ -81,9 +81,8 @@ class BenchmarkReader:
                 self._host_names.add(words[-1][-100:])
             return ""
         last = words[-1][:200]
-        for cut in range(
-            min(len(last), 20)
-        ):  # a host's name may start with a digit, so prefer one that we know
+        # A host's name may start with a digit, so prefer one that we know.
+        for cut in range(min(len(last), 20)):
             if last[cut:] in self._host_names:
                 return " ".join([*words[:-1], last[:cut]])
         cell = _CELL.match(last)
@@ -173,6 +172,11 @@ def _is_half(cells: Sequence[str]) -> bool:
 def _time_column(cells: Sequence[str]) -> int | None:
     """It varies, since the operator and the root may be missing."""
     return next((at for at in (3, 4, 5) if _is_half(cells[at : at + 4])), None)
+
+
+def _has_both_halves(cells: Sequence[str]) -> bool:
+    """Two halves are eight cells. A row whose time cannot be found is given up once it is longer than any layout."""
+    return len(cells) >= (_time_column(cells) or 6) + 8
 
 
 def _halves_at_end(text: str) -> list[str]:

@@ -34,8 +34,7 @@ class SmiTopoReader:
         elif not self._second and (text.startswith(("GPU", "NIC")) or "X" in text):
             self._continue(line, _words(text))
 
-    def result(self, cut_off: bool) -> DescribedCluster | None:
-        """`cut_off` is not needed: the header says how many rows and cells there must be."""
+    def result(self) -> DescribedCluster | None:
         if not self._rows:
             if self._broken:
                 raise self._incomplete(self._broken)

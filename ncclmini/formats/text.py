@@ -45,6 +45,7 @@ class Line(NamedTuple):
     """One line. `text` is for reading: it has no prefixes, and no spaces at its ends. `raw` keeps both.
 
     Neither has colour codes or odd spaces. Only the last line can lack its line end, so that `ended` is false.
+    Pasted text often lacks one too, so each reader judges whether that line is complete.
     `file` is set only where several files are read as one.
     """
 
@@ -55,37 +56,26 @@ class Line(NamedTuple):
     file: str = ""
 
 
-class Lines:
-    """The lines of `source`, read once, a block at a time. A `str` is the text itself; a file's name must be a `Path`.
-
-    Afterwards `cut_off` says whether the last line had no line end. Pasted text often lacks one too, so it means
-    "may have been cut off": each reader judges whether that line is complete.
-    """
-
-    def __init__(self, source: Source, file: str = "") -> None:
-        self.source, self.file = source, file
-        self.cut_off = False
-
-    def __iter__(self) -> Iterator[Line]:
-        newlines = io.IncrementalNewlineDecoder(None, translate=True)
-        number, size, rest = 0, 0, ""
-        for block in _decoded_blocks(self.source):
-            size += len(block)
-            _check_size(size)
-            *whole, rest = (rest + newlines.decode(block, final=not block)).split("\n")
-            # A block is far shorter than the limit, so only a line that spans blocks can pass it.
-            if len(whole[0] if whole else rest) > MAX_LINE:
-                raise InvalidArgument(
-                    f"Line {number + 1} is longer than the limit of {MAX_LINE:,} characters. "
-                    "Is this a text file, with its line ends intact?"
-                )
-            for raw in whole:
-                number += 1
-                yield _clean(number, raw, self.file)
-        last = _clean(number + 1, rest, self.file)._replace(ended=False)
-        if last.text:
-            self.cut_off = True
-            yield last
+def lines_of(source: Source, file: str = "") -> Iterator[Line]:
+    """Read a block at a time. A `str` is the text itself; a file's name must be a `Path`."""
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    number, size, rest = 0, 0, ""
+    for block in _decoded_blocks(source):
+        size += len(block)
+        _check_size(size)
+        *whole, rest = (rest + newlines.decode(block, final=not block)).split("\n")
+        # A block is far shorter than the limit, so only a line that spans blocks can pass it.
+        if len(whole[0] if whole else rest) > MAX_LINE:
+            raise InvalidArgument(
+                f"Line {number + 1} is longer than the limit of {MAX_LINE:,} characters. "
+                "Is this a text file, with its line ends intact?"
+            )
+        for raw in whole:
+            number += 1
+            yield _clean(number, raw, file)
+    last = _clean(number + 1, rest, file)._replace(ended=False)
+    if last.text:
+        yield last
 
 
 def shortened(line: Line, most: int = 240) -> Line:

@@ -51,8 +51,7 @@ class TopologyXmlReader:
                 )
             document.parse(line, text)
 
-    def result(self, cut_off: bool) -> DescribedCluster | None:
-        """`cut_off` is not needed: XML shows by itself whether it is complete."""
+    def result(self) -> DescribedCluster | None:
         document = self._document
         if document is None or document.root is None:
             return None

@@ -138,6 +138,17 @@ def test_groups_are_timed_on_the_gpus_that_they_span():
     assert list(step.layout.group("data", 11)) == [3, 11]
 
 
+def test_a_slower_nic_wins_only_by_getting_more_channels():
+    slow, fast = (preset("dgx-h100", nodes=8, nic_gbps=gbps) for gbps in (300, 400))
+    assert [len(nm.build_channels(cluster)) for cluster in (slow, fast)] == [48, 16]
+
+    def calls_us(cluster, env=None):
+        model = Transformer(layers=2, width=4096, heads=32)
+        return training_step(model, cluster, sharding="fsdp", env=env).communication_us
+
+    assert calls_us(fast, {"NCCL_MIN_NCHANNELS": 48}) < calls_us(slow) < calls_us(fast)
+
+
 @pytest.mark.parametrize("name", ["dgx-1", "dgx-h100", "gh200", "pcie-box-8"])
 @pytest.mark.parametrize("groups", [1, 2, 4])
 def test_groups_share_the_nics_of_a_node(name, groups):

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from ncclmini.cli import main
+
 EXAMPLE = "goal all_reduce 3MiB --cluster h100-tcp --nodes 6 --algo Ring --proto Simple"
 
 
@@ -17,6 +19,13 @@ def test_a_saved_schedule_has_the_same_times_under_the_parameters_that_it_names(
     text = output_of(EXAMPLE)
     Path("ring.goal").write_text(text)
     flags = text.partition("for the parameters ")[2].partition("\n")[0]
+    assert output_of(f"loggops ring.goal {flags}") == output_of(f"{EXAMPLE} --evaluate")
+
+
+def test_timing_an_export_with_the_defaults_warns_and_gives_its_flags(output_of, capsys):
+    Path("ring.goal").write_text(output_of(EXAMPLE))
+    assert main(["loggops", "ring.goal"]) == 0
+    flags = capsys.readouterr().err.partition("add: ")[2]
     assert output_of(f"loggops ring.goal {flags}") == output_of(f"{EXAMPLE} --evaluate")
 
 

@@ -11,17 +11,17 @@ import ncclmini as nm
 from ncclmini.analysis.findings.log import findings
 from ncclmini.datafiles import data_path
 from ncclmini.formats.debug_log import DebugLogReader
-from ncclmini.formats.text import Lines
+from ncclmini.formats.text import lines_of
 from ncclmini.planning.planner import Planner
 
 RECORDED = data_path("logs", "h100-tcp_4.log").read_text(encoding="utf-8")
 
 
 def read(text):
-    reader, lines = DebugLogReader(), Lines(text)
+    reader, lines = DebugLogReader(), lines_of(text)
     for line in lines:
         reader.feed(line)
-    return reader.result(lines.cut_off)
+    return reader.result()
 
 
 def said(rank, *messages, host="ash"):

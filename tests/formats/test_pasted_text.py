@@ -4,7 +4,7 @@ import pytest
 
 import ncclmini as nm
 from ncclmini.formats import text as text_module
-from ncclmini.formats.text import BLOCK, MAX_LINE, Lines, printable
+from ncclmini.formats.text import BLOCK, MAX_LINE, lines_of, printable
 from tests.nccl_tests_text import output
 
 CLEAN = output(16, 2)
@@ -50,12 +50,12 @@ def test_prefixes_come_off(prefix):
         "NIC0: mlx5_0",
         "8 2 float",
     ]
-    assert [line.text for line in Lines("\n".join(prefix + line for line in lines))] == lines
+    assert [line.text for line in lines_of("\n".join(prefix + line for line in lines))] == lines
 
 
 def test_a_line_end_or_a_letter_may_straddle_two_blocks():
     for tail in ("\r\né", "é\r\né"):
-        lines = list(Lines(("x" * (BLOCK - 1) + tail).encode()))
+        lines = list(lines_of(("x" * (BLOCK - 1) + tail).encode()))
         assert [(line.number, line.text.lstrip("x"), line.ended) for line in lines] == [
             (1, tail[:-3], True),
             (2, "é", False),

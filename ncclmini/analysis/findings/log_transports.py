@@ -40,9 +40,8 @@ def sockets(log: DebugLog) -> Iterator[Finding]:
         )
         yield _finding("alarm", "GPUs of one node talk over TCP sockets", cost, used, reasons, advice, 6)
         return
-    expected = _set_to(log, {"NCCL_IB_DISABLE": ("1",), "NCCL_NET": ("socket",)}) + _clues(
-        log, _RDMA_IS_THERE
-    )
+    expected = _set_to(log, {"NCCL_IB_DISABLE": ("1",), "NCCL_NET": ("socket",)})
+    expected += _clues(log, _RDMA_IS_THERE)
     expected += [
         ("Other connections do use RDMA.", line) for line in _lines(log, lambda c: _on_rdma(log, c))[:1]
     ]

@@ -5,6 +5,7 @@ design, and never rests on an assumption.
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import combinations
 
 from ncclmini.analysis.findings.finding import Finding, Level
 from ncclmini.formats.machines import from_xml
@@ -51,7 +52,7 @@ def _nvlink(machine: _Machine) -> Iterator[Finding]:
     node, gpus = machine.node, list(machine.gpus)
     if not machine.shows_nvlink:
         return
-    pairs = [(one, other) for place, one in enumerate(gpus) for other in gpus[place + 1 :]]
+    pairs = list(combinations(gpus, 2))
     slow = {pair: path for pair in pairs if (path := node.path(*pair)).distance > DISTANCE["NVB"]}
     if not slow:
         return

@@ -25,7 +25,7 @@ class Memory(NamedTuple):
 
 
 def memory_of(job: Job, stage: int) -> Memory:
-    layers, level = job.layers(stage), SHARDINGS.index(job.sharding)
+    layers, zero_stage = job.layers(stage), SHARDINGS.index(job.sharding)
     counts = parameters_by_group(layers)
     whole = counts.total()
     shard = sum(ceil_div(count, job.copies(group)) for group, count in counts.items())
@@ -37,9 +37,9 @@ def memory_of(job: Job, stage: int) -> Memory:
     whole_layers = {"zero2": 1, "fsdp": 2 + job.overlap}.get(job.sharding, 0)
     saved = sum(block.saved for layer in layers for block in layer.blocks)
     return Memory(
-        weights=VALUE_BYTES * (shard if level >= 3 else whole),
-        gradients=VALUE_BYTES * (shard if level >= 2 else whole),
-        optimiser=OPTIMISER_BYTES * (shard if level >= 1 else whole),
+        weights=VALUE_BYTES * (shard if zero_stage >= 3 else whole),
+        gradients=VALUE_BYTES * (shard if zero_stage >= 2 else whole),
+        optimiser=OPTIMISER_BYTES * (shard if zero_stage >= 1 else whole),
         activations=VALUE_BYTES * saved * job.tokens * in_flight(job, stage),
         unsharded=VALUE_BYTES * whole_layers * largest_layer,
     )

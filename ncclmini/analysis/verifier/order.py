@@ -120,12 +120,11 @@ class _Walk:
     def _other_end(self, team: int, fifo: Fifo) -> int | None:
         """The team that still has a step at the far end of a FIFO."""
         sending = fifo.sender == self._teams[team].rank
+        far_rank = fifo.receiver if sending else fifo.sender
         for number, other in enumerate(self._teams):
-            if other.rank == (fifo.receiver if sending else fifo.sender) and fifo == fifo_of(
-                self._call, fifo.sender, fifo.receiver, other
-            ):
+            if other.rank == far_rank and fifo == fifo_of(self._call, fifo.sender, fifo.receiver, other):
                 for step in other.steps[self._done[number] :]:
-                    if fifo.sender in step.sources if sending else fifo.receiver in step.destinations:
+                    if self._teams[team].rank in (step.sources if sending else step.destinations):
                         return number
         return None
 

@@ -22,8 +22,10 @@ from ncclmini.primitives import Algorithm
 from ncclmini.runtime.limits import collector_paused
 from ncclmini.schedule import Team
 from ncclmini.settings import Environment, Settings
+from ncclmini.units import format_count
 
 MOST_CELLS = 1 << 20
+_EVEN_CHUNK = 240  # elements, which divide evenly into many numbers of pieces
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,7 +82,7 @@ def verify(
         raise InvalidArgument(
             f"A size of {size!r} leaves no elements, and nothing to prove. Use a larger one."
         )
-    even = 240 * (call.ranks if call.blocks == 1 else 1)
+    even = _EVEN_CHUNK * (call.ranks if call.blocks == 1 else 1)
     calls = [call] if size is not None else [replace(call, count=count) for count in (even, even + 7, 1)]
     for call in calls:
         plan = plan_call(planner, call) if name is not None else plan_custom(planner, call)
@@ -114,4 +116,4 @@ def _proved(calls: Sequence[Call], in_place: bool) -> Proof:
 def _case(calls: Sequence[Call], in_place: bool) -> str:
     call, sizes = calls[0], listed(f"{call.size:,}" for call in calls)
     details = f", root {call.root}" * (call.root is not None) + ", in place" * in_place
-    return f"{call.nccl_name} of {sizes} bytes on {call.ranks:,} rank{'s' * (call.ranks > 1)}{details}"
+    return f"{call.nccl_name} of {sizes} bytes on {format_count(call.ranks, 'rank')}{details}"

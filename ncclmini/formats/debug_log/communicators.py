@@ -49,9 +49,8 @@ def grouped(members: list[Member]) -> tuple[list[list[Member]], bool]:
     groups = [part for group in groups for part in _without_twins(group)]
     guessed = False
     open_groups = [_Open(group) for group in groups if len(group) != group[0].size][:_MOST_OPEN]
-    for alike in _split(
-        sorted((m for m in known if not m.identity), key=lambda m: not m.size), lambda m: m.size
-    ):
+    nameless = sorted((m for m in known if not m.identity), key=lambda m: not m.size)
+    for alike in _split(nameless, lambda m: m.size):
         if len({member.rank for member in alike}) < len(alike):
             guessed, alike = True, _likely_order(alike)
         for member in alike:
@@ -70,9 +69,9 @@ def assembled(members: list[Member]) -> LoggedCommunicator:
     hosts = {m.rank: m.speaker.host for m in members if m.rank is not None and m.speaker.host}
     connections = [connection for member in members for connection in member.connections]
     nodes = _first(member.nodes for member in members)
-    placed = {
-        c.receiver: hosts[c.sender] for c in connections if c.kind == "SHM" and c.sender in hosts
-    } | hosts
+    # A rank without lines of its own is on the host of one that reaches it through shared memory.
+    by_shm = {c.receiver: hosts[c.sender] for c in connections if c.kind == "SHM" and c.sender in hosts}
+    placed = by_shm | hosts
     if nodes is None and len(placed) == size:
         nodes = len(set(placed.values()))
     per_node = _gpus_per_node(members, size, nodes, placed)

@@ -20,6 +20,13 @@ class Search(NamedTuple):
     line: Line
 
 
+class Listing(NamedTuple):
+    """A ring as rank 0 prints it. Unless its end is `sure`, the last rank may have lost a digit."""
+
+    ranks: list[int]
+    sure: bool
+
+
 class Family(NamedTuple):
     parent: int
     children: tuple[int, ...]
@@ -46,9 +53,7 @@ class Member:
     tuning: TuningTable = field(default_factory=TuningTable)
     connections: dict[Connection, None] = field(default_factory=dict)  # a set that keeps its order
     # The rest are by channel.
-    listings: dict[int, tuple[list[int], bool]] = field(
-        default_factory=dict
-    )  # a ring, and if its end is sure
+    listings: dict[int, Listing] = field(default_factory=dict)
     neighbours: dict[int, tuple[int, int]] = field(default_factory=dict)
     families: dict[int, Family] = field(default_factory=dict)
     just_connected: list[Connection] = field(default_factory=list)

@@ -43,7 +43,7 @@ class DebugLogReader:
             **self._set_up.handlers,
         }
         self._handlers = [(re.compile(pattern), handler) for pattern, handler in handlers.items()]
-        # Most of a long log is of no interest, and one test dismisses it.
+        # Most of a long log is of no interest, and one test dismisses it: all the patterns, without their groups.
         self._any = re.compile("|".join(re.sub(r"(?<!\\)\((?!\?)", "(?:", pattern) for pattern in handlers))
 
     def feed(self, line: Line) -> None:
@@ -63,7 +63,7 @@ class DebugLogReader:
             self._doubtful_end |= not line.ended and not message.text.endswith(_SURE_ENDS)
             self._read(message)
 
-    def result(self, cut_off: bool) -> DebugLog | None:
+    def result(self) -> DebugLog | None:
         if not self._seen:
             return None
         members = self._set_up.roster.members()
@@ -73,12 +73,11 @@ class DebugLogReader:
         # Where lines are torn, an `Init COMPLETE` may well be lost.
         waiting = [m for m in members if not m.complete and not (self._torn and m.counted)]
         self._evidence.unfinished = [member.started for member in waiting if member.started]
-        notes = list(self._notes(cut_off, guessed))
-        notes += (
-            gaps(communicators[0])
-            if communicators
-            else ["The text has none of the lines that set up a communicator."]
-        )
+        notes = list(self._notes(guessed))
+        if communicators:
+            notes += gaps(communicators[0])
+        else:
+            notes.append("The text has none of the lines that set up a communicator.")
         return DebugLog(communicators, self._evidence, notes)
 
     def _read(self, message: Message) -> None:
@@ -103,17 +102,19 @@ class DebugLogReader:
             self._count_torn(message)  # by the job's own output, which has no header to show it
 
     def _connection(self, message: Message, match: re.Match[str]) -> None:
-        name = whole_name(match[6])
+        channel, index, sender, receiver, end, transport = match.groups()
+        name = whole_name(transport)
         if name and message.whole:
             self._keep(self._whole_names, name, None)
         elif name and not message.torn and (name in self._whole_names or name.endswith(_SURE_ENDS)):
             self._doubtful_end = False
         else:
-            name = certain_part(match[6])
+            name = certain_part(transport)
             if message.whole:
                 self._count_torn(message)
-        ends = int(match[1]), int(match[3]), int(match[4])
-        connection = Connection(*ends, sys.intern(name), match[5] == "receive", match[2] == "1")
+        connection = Connection(
+            int(channel), int(sender), int(receiver), sys.intern(name), end == "receive", index == "1"
+        )
         self._set_up.connect(message, connection)
         key = message.speaker.host, connection.family, connection.at_receiver
         self._keep(self._evidence.examples, key, (connection, message.line))
@@ -155,9 +156,9 @@ class DebugLogReader:
     def _count_torn(self, message: Message) -> None:
         self._torn, self._first_torn = self._torn + 1, self._first_torn or message.line.number
 
-    def _notes(self, cut_off: bool, guessed: bool) -> Iterator[str]:
+    def _notes(self, guessed: bool) -> Iterator[str]:
         trouble = self._set_up.trouble
-        if cut_off and self._doubtful_end:
+        if self._doubtful_end:
             yield "The last line has no line end, so the log may be cut off there."
         if unfinished := self._evidence.unfinished:
             yield f"The log is cut off or has gaps: {format_count(len(unfinished), 'set-up')} began and did not end."

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from ncclmini.formats.debug_log.connections import Connection
-from ncclmini.formats.debug_log.members import Family, Member, Roster, Search
+from ncclmini.formats.debug_log.members import Family, Listing, Member, Roster, Search
 from ncclmini.formats.debug_log.messages import NOBODY, Message
 from ncclmini.formats.debug_log.tuning import TABLE_ROW
 
@@ -13,11 +13,12 @@ Handler = Callable[[Message, re.Match[str]], None]
 
 MOST_DETAILS = 500_000  # connections, and places in rings and trees
 _MOST_CHANNELS = 256
+_RING_PATTERN = "4"  # NCCL's number for the search of rings
 _TREES_CUT_AT = 1020  # characters: NCCL's buffer for the line ends about here
-_RANK = r"(-?\d{1,7})"
-_THREE = r"(-?\d{1,7}/-?\d{1,7}/-?\d{1,7})"
-_TREE = re.compile(rf"\[(\d{{1,3}})\] {_THREE}->(\d{{1,7}})->{_RANK}(?=$|[ |])")
-_TREE_OF_2_4 = re.compile(rf"\[(\d{{1,3}})\] {_RANK}->(\d{{1,7}})->{_THREE}(?=$| )")
+_CHANNEL, _RANK, _PARENT = r"\[(?P<channel>\d{1,3})\]", r"(?P<rank>\d{1,7})", r"(?P<parent>-?\d{1,7})"
+_CHILDREN = r"(?P<children>-?\d{1,7}/-?\d{1,7}/-?\d{1,7})"
+_TREE = re.compile(rf"{_CHANNEL} {_CHILDREN}->{_RANK}->{_PARENT}(?=$|[ |])")
+_TREE_OF_2_4 = re.compile(rf"{_CHANNEL} {_PARENT}->{_RANK}->{_CHILDREN}(?=$| )")
 _WHO = r"(?:\[Rank \d{1,7}\] )?(?:ncclComm\w{1,30} )?comm (\w{1,20}) rank (\d{1,7}) nranks (\d{1,7}) "
 _CONNECTED = r"Connected (all rings|all trees|binomial trees|NVLS)|Using \d{1,4} threads.{0,40}Trees disabled"
 _DEVICE = re.compile(r"cudaDev (\d{1,4}) ")
@@ -86,50 +87,54 @@ class SetUp:
             self._details -= _details_of(member)
 
     def _shape(self, message: Message, match: re.Match[str]) -> None:
-        if int(match[2]) < int(match[3]):
-            member = self.roster.setting_up(message.speaker, int(match[2]))
-            member.pointer, member.size = match[1], int(match[3])
-            if match[4]:
-                member.nodes, member.local_ranks = int(match[4]), int(match[5])
+        pointer, rank, size, nodes, local_ranks = match.groups()
+        if int(rank) < int(size):
+            member = self.roster.setting_up(message.speaker, int(rank))
+            member.pointer, member.size = pointer, int(size)
+            if nodes:
+                member.nodes, member.local_ranks = int(nodes), int(local_ranks)
 
     def _search(self, message: Message, match: re.Match[str]) -> None:
         searches = self.roster.setting_up(message.speaker).searches
-        if len(searches) == (0 if match[1] == "4" else 1):  # the ring's comes first, and then the tree's
-            searches.append(Search(int(match[2]), match[3], message.line))
+        pattern, routes, path = match.groups()
+        place = 0 if pattern == _RING_PATTERN else 1  # the ring's comes first, and then the tree's
+        if len(searches) == place:
+            searches.append(Search(int(routes), path, message.line))
 
     def _listing(self, message: Message, match: re.Match[str]) -> None:
-        ranks = [int(word) for word in match[3].split()]
-        if ranks[0] != 0 or int(match[1]) >= _MOST_CHANNELS:
+        channel, count, ranks = int(match[1]), match[2], [int(word) for word in match[3].split()]
+        if ranks[0] != 0 or channel >= _MOST_CHANNELS:
             return
         member = self.roster.current(message.speaker, 0)
-        if member.complete or int(match[1]) in member.listings:
+        if member.complete or channel in member.listings:
             member = self.roster.begin(message.speaker, 0)
         if self._has_room(len(ranks)):
-            member.listings[int(match[1])] = ranks, message.whole and match.end() == len(message.text)
-        if match[2] and not member.channel_count:
-            member.channel_count, member.count_line = int(match[2]), message.line
+            member.listings[channel] = Listing(ranks, sure=message.whole and match.end() == len(message.text))
+        if count and not member.channel_count:
+            member.channel_count, member.count_line = int(count), message.line
 
     def _neighbours(self, message: Message, match: re.Match[str]) -> None:
-        member = self.roster.setting_up(message.speaker, int(match[3]))
-        if _is_sure(message, match[4], member) and int(match[1]) < _MOST_CHANNELS and self._has_room(1):
-            member.neighbours[int(match[1])] = int(match[2]), int(match[4])
+        channel, before, rank, after = map(int, match.groups())
+        member = self.roster.setting_up(message.speaker, rank)
+        if _is_sure(message, after, member) and channel < _MOST_CHANNELS and self._has_room(1):
+            member.neighbours[channel] = before, after
 
     def _trees(self, message: Message, _: re.Match[str]) -> None:
         text = message.text[: 20 * _TREES_CUT_AT]
-        entries = [(m, m[4], m[2]) for m in _TREE.finditer(text)]
-        entries = entries or [(m, m[2], m[4]) for m in _TREE_OF_2_4.finditer(text)]
+        entries = list(_TREE.finditer(text)) or list(_TREE_OF_2_4.finditer(text))
         if not entries:
             return
-        rank = int(entries[0][0][3])
+        rank = int(entries[0]["rank"])
         member = self.roster.setting_up(message.speaker, rank)
         member.has_trees = True
         if len(text) >= _TREES_CUT_AT:
             message = message._replace(torn=True)
-        for entry, parent, below in entries[:_MOST_CHANNELS]:
-            sure = entry.end() < len(text) or _is_sure(message, entry[4].rpartition("/")[2], member)
-            if sure and int(entry[3]) == rank and int(entry[1]) < _MOST_CHANNELS and self._has_room(1):
-                children = tuple(child for child in map(int, below.split("/")) if child >= 0)
-                member.families[int(entry[1])] = Family(int(parent), children)
+        for entry in entries[:_MOST_CHANNELS]:
+            channel, last_number = int(entry["channel"]), int(re.split("[>/]", entry[0])[-1])
+            sure = entry.end() < len(text) or _is_sure(message, last_number, member)
+            if sure and int(entry["rank"]) == rank and channel < _MOST_CHANNELS and self._has_room(1):
+                children = tuple(child for child in map(int, entry["children"].split("/")) if child >= 0)
+                member.families[channel] = Family(int(entry["parent"]), children)
 
     def _count(self, message: Message, match: re.Match[str]) -> None:
         member = self.roster.current(message.speaker)
@@ -154,10 +159,9 @@ class SetUp:
         return True
 
 
-def _is_sure(message: Message, last_number: str, member: Member) -> bool:
+def _is_sure(message: Message, last_rank: int, member: Member) -> bool:
     """A message that may have lost its end is still good if one more digit would make no rank."""
-    rank = int(last_number)
-    return message.whole or rank <= 0 or (member.size is not None and 10 * rank >= member.size)
+    return message.whole or last_rank <= 0 or (member.size is not None and 10 * last_rank >= member.size)
 
 
 def _expects(member: Member, connection: Connection) -> bool:

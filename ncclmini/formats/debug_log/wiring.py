@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
-from ncclmini.formats.debug_log.members import Member
+from ncclmini.formats.debug_log.members import Listing, Member
 
 Link = tuple[int, int]
 
@@ -12,7 +12,7 @@ def ring_of(members: list[Member], channel: int, size: int) -> list[int] | None:
     """Rank 0 lists the ring, but cuts a long list short. Then the other ranks' lines must fill it in."""
     following: dict[int, int] = {}
     for member in members:
-        ranks, sure = member.listings.get(channel, ([], True))
+        ranks, sure = member.listings.get(channel, Listing([], sure=True))
         if len(ranks) == size and ranks[0] == 0 and sorted(ranks) == list(range(size)):
             return ranks
         ranks = ranks if sure else ranks[:-1]

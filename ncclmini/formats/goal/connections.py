@@ -18,9 +18,8 @@ class Desk:
     cpus: Cpus
     tags: Tags
     flight_ns: int
-    halves: dict[int, str] = field(
-        default_factory=dict
-    )  # by tag: the end of a local hand-over that came first
+    # By tag: the end of a local hand-over that came first.
+    halves: dict[int, str] = field(default_factory=dict)
 
 
 class End:

@@ -3,7 +3,7 @@
 import warnings
 from collections import defaultdict, deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from itertools import count
 from typing import Any
@@ -24,9 +24,10 @@ _OWN, _MESSAGE = 0, 1
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`finish_ns` has each rank's finishing time."""
+    """`finish_ns` has each rank's finishing time. `written_for` has the parameters that an export names, as flags."""
 
     finish_ns: tuple[int, ...]
+    written_for: str = field(default="", repr=False, compare=False)
 
     @property
     def time_ns(self) -> int:
@@ -70,7 +71,7 @@ class _Replay:
         for (kind, rank, _), time in self._free.items():
             if kind == "cpu":
                 finish[rank] = max(finish[rank], time)
-        return Evaluation(tuple(finish))
+        return Evaluation(tuple(finish), self._graph.written_for)
 
     def _at(self, time: int, precedence: int, action: Callable[..., None], *arguments: Any) -> None:
         heappush(self._events, (time, precedence, next(self._order), action, arguments))
@@ -128,9 +129,8 @@ class _Replay:
     def _post(self, now: int, recv: Operation) -> None:
         self._started(recv)
         envelope = recv.peer, recv.rank, recv.tag
-        if send := _take(
-            self._arrived, envelope
-        ):  # a quirk: it waits for the *outgoing* port, and for no cpu
+        if send := _take(self._arrived, envelope):
+            # A quirk: it waits for the *outgoing* port, and for no cpu.
             self._receive(max(now, self._free["out", recv.rank, recv.nic]), send, recv, recv)
         else:
             self._posted.setdefault(envelope, deque()).append(recv)

@@ -15,7 +15,7 @@ from ncclmini.formats.goal.items import Calc, Collective, Item, Recv, Send
 from ncclmini.formats.goal.numbering import Cpus, Tags
 from ncclmini.formats.goal.parameters import LogGOPS
 from ncclmini.formats.goal.schedules import ChannelWriter, Launch
-from ncclmini.formats.goal.writer import Block, Needs, file_lines
+from ncclmini.formats.goal.writer import WRITTEN_FOR, Block, Needs, file_lines
 from ncclmini.hardware.cluster import Cluster
 from ncclmini.planning.call import EXCHANGES, TIMED, Call, collective_named
 from ncclmini.planning.layout import plan_call, plan_copy, plan_custom
@@ -109,7 +109,7 @@ class _RankWriter:
 
     def write(self, items: Iterable[Item]) -> Iterator[str]:
         if self._rank == 0:
-            self._block.comment(f"Written by ncclmini for the parameters {self._program.parameters}")
+            self._block.comment(f"{WRITTEN_FOR} {self._program.parameters}")
         named: dict[Hashable, str] = {}
         streams: dict[str, str] = {}
         for item in items:
@@ -147,10 +147,8 @@ class _RankWriter:
     def _collective(self, item: Collective) -> Callable[[str], Lines]:
         program, ranks = self._program, self._members(item.ranks)
         custom, algo = (item.algo, None) if callable(item.algo) else (None, item.algo)
-        planner, name = (
-            program.planner(ranks, algo, item.proto, item.channels),
-            collective_named(item.collective, TIMED),
-        )
+        planner = program.planner(ranks, algo, item.proto, item.channels)
+        name = collective_named(item.collective, TIMED)
         as_called = "broadcast" if name == "send_recv" else name
         call = Call.of_size(as_called, item.size, item.dtype, len(ranks), item.op, item.root)
         call = replace(call, collective=name)
@@ -231,9 +229,8 @@ def _exchange(launch: Launch, messages: MessagePlanner, calls: list[Call], start
     starts: dict[int, str] = {}  # of each channel's open batch
     rounds: dict[int, list[int]] = {}
     ends: dict[int, list[str]] = {}
-    for number, call in sorted(
-        ((messages.round_of(*call.ends(rank)), call) for call in calls), key=lambda pair: pair[0]
-    ):
+    numbered = [(messages.round_of(*call.ends(rank)), call) for call in calls]
+    for number, call in sorted(numbered, key=lambda pair: pair[0]):
         if call.root != rank:
             plan = messages.plan(call, *call.ends(rank))
         elif call.collective == "send":

@@ -8,7 +8,7 @@ from io import StringIO, TextIOBase
 from os import PathLike
 
 from ncclmini.errors import InvalidArgument
-from ncclmini.formats.goal.writer import LARGEST_AMOUNT, LARGEST_TAG, LARGEST_UNIT
+from ncclmini.formats.goal.writer import LARGEST_AMOUNT, LARGEST_TAG, LARGEST_UNIT, WRITTEN_FOR
 from ncclmini.savefile import file_named
 
 Source = str | PathLike[str] | Iterable[str]  # the text itself, a file's path, or lines
@@ -31,6 +31,7 @@ _OPENING = _pattern(r"rank # \{")
 _NAMED = f"(?:({_LABEL}) : )?"
 _CALC = _pattern(_NAMED + "calc # (?:cpu #)?")
 _MESSAGE = _pattern(_NAMED + "(?:(send) # b to|recv # b from) # (?:tag #)? (?:cpu #)? (?:nic #)?")
+_PARAMETERS = re.compile(rf"// {WRITTEN_FOR}((?: -[LogGOS] [0-9.e+-]{{1,30}}){{6}})")
 _DEPENDENCY = re.compile(rf"({_LABEL})[ \t]+(i?)requires[ \t]+({_LABEL})")
 
 # What to say about a line that cannot be read: the first that applies. The second list is for inside a block.
@@ -77,6 +78,7 @@ class Operation:
 class Graph:
     ranks: int
     operations: list[Operation]
+    written_for: str  # the parameters that an export names, as flags
 
 
 def read(source: Source, max_statements: int = MAX_STATEMENTS) -> Graph:
@@ -101,6 +103,7 @@ class _Reader:
         self._line, self._ranks, self._rank = 0, 0, -1
         self._labels: dict[str, Operation] = {}
         self._operations: list[Operation] = []
+        self._written_for = ""
 
     def read(self, lines: Iterable[str]) -> Graph:
         statements = self._statements(lines)
@@ -114,7 +117,7 @@ class _Reader:
             self._read_block(statements)
         if self._rank != self._ranks - 1:
             raise self._error(f"The file ends without a block for rank {self._ranks - 1}. It may be empty.")
-        return Graph(self._ranks, self._operations)
+        return Graph(self._ranks, self._operations, self._written_for)
 
     def _statements(self, lines: Iterable[str]) -> Iterator[str]:
         """The lines that are neither blank nor comments."""
@@ -137,6 +140,8 @@ class _Reader:
                         "Raise max_statements (--max-statements), or give the file to LogGOPSim."
                     )
                 yield text
+            elif parameters := _PARAMETERS.fullmatch(text):
+                self._written_for = parameters[1].strip()
         if comment_since:
             raise InvalidArgument(f"Line {comment_since}: This comment never ends. Close it with */.")
 

@@ -45,7 +45,7 @@ def recorded(planner: Planner, algorithm: Algorithm, plan: Plan, part: Part, ran
 
 
 def _loops(plan: Plan, part: Part) -> Iterator[range]:
-    """`plan.loops`, without the list."""
+    """`plan.loops`, without the list, which for a huge call would not fit in memory."""
     if not part.count:
         yield from plan.loops(part)
         return
@@ -79,10 +79,10 @@ class ChannelWriter:
         sources = [self._end(team, peer, team.rank) for peer in step.sources]
         destinations = [self._end(team, team.rank, peer) for peer in step.destinations]
         who = self._launch.stream, team.channel, team.name, self._seat
-        whole = [(0, step.length)]
-        for start, stop in (
-            self._plan.slotting.slices(step.length, element_size) if self._in_slices else whole
-        ):
+        slices = (
+            self._plan.slotting.slices(step.length, element_size) if self._in_slices else [(0, step.length)]
+        )
+        for start, stop in slices:
             size = (stop - start) * element_size
             needs = [
                 self._last.get(team.name, self._start),

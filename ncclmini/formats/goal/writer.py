@@ -7,6 +7,7 @@ from ncclmini.errors import InvalidArgument, InvalidUsage
 LARGEST_AMOUNT = 2**64 - 1  # of bytes or of nanoseconds
 LARGEST_TAG = 2**32 - 2
 LARGEST_UNIT = 254  # of a cpu or a nic
+WRITTEN_FOR = "Written by ncclmini for the parameters"  # an export's first comment starts so
 
 Needs = Iterable[str | None]  # the labels that an operation requires, with None wherever there is none
 

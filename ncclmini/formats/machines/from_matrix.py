@@ -43,6 +43,9 @@ class Matrix(NamedTuple):
         cell = self.cell(one, other)
         return int(cell[2:]) if cell.startswith("NV") else 0
 
+    def nvlinks_from(self, gpu: int) -> list[int]:
+        return [self.nvlinks(gpu, other) for other in range(len(self.columns))]
+
 
 def draft_of(matrix: Matrix, notes: list[str]) -> Draft:
     all_gpus = [n for n, name in enumerate(matrix.columns) if name.startswith("GPU")]
@@ -158,7 +161,7 @@ def _part(matrix: Matrix, device: int, parent: str) -> Part:
 
 def _nvlinks(matrix: Matrix, gpus: list[int]) -> tuple[tuple[NvLink, ...], bool]:
     """The links, and whether they go through an NVSwitch. If so, every cell shows all of a GPU's links."""
-    counts = [[matrix.nvlinks(gpu, other) for other in range(len(matrix.columns))] for gpu in gpus]
+    counts = [matrix.nvlinks_from(gpu) for gpu in gpus]
     if any(sum(row) > MOST_NVLINKS for row in counts):
         return tuple(NvLink(f"gpu{n}", NVSWITCH, max(row)) for n, row in enumerate(counts) if any(row)), True
     pairs = combinations(range(len(gpus)), 2)
@@ -167,7 +170,7 @@ def _nvlinks(matrix: Matrix, gpus: list[int]) -> tuple[tuple[NvLink, ...], bool]
 
 
 def _likely_gpu(matrix: Matrix, gpus: list[int], switched: bool) -> tuple[GpuModel, str]:
-    rows = [[matrix.nvlinks(gpu, other) for other in range(len(matrix.columns))] for gpu in gpus]
+    rows = [matrix.nvlinks_from(gpu) for gpu in gpus]
     links = max(max(row) if switched else sum(row) for row in rows)
     widest = max(map(max, rows))
     if not links:
@@ -204,8 +207,6 @@ def _misfits(matrix: Matrix, draft: Draft, gpus: list[int], nics: list[int]) -> 
             expected = "NVL" if cell.startswith("NV") else "PHB" if cell == "NODE" else cell
             if ours not in (expected, "NVB"):  # nvidia-smi never counts a way through a third GPU
                 wrong.append(f"{names[gpu]} to {names[other]} ({ours} for {cell})")
-    return (
-        [f"Our machine does not give every path of the matrix. It differs on {listed(wrong)}."]
-        if wrong
-        else []
-    )
+    if not wrong:
+        return []
+    return [f"Our machine does not give every path of the matrix. It differs on {listed(wrong)}."]

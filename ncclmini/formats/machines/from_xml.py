@@ -24,6 +24,8 @@ _SPEED = re.compile(r"(2\.5|\d{1,2})(?:\.0)? ?GT/s")
 _INTEL_LINKS = ((0xCF, 40), (0x8F, 22), (0x55, 10), (0, 6))  # GB/s between CPUs, from that model number on
 _SKYLAKE = 0x55  # the last Xeon with only PCIe 3
 _NVSWITCH_CLASS, _CPU_CLASS = "0x068000", "0x068001"
+_DISPLAY, _NETWORK, _BRIDGE = "0x03", "0x02", "0x06"  # how a PCI class starts
+_ETHERNET, _INFINIBAND = "0x0200", "0x0207"
 _AMAZON, _MELLANOX = "0x1d0f", "0x15b3"
 _VIRTUAL = ("veth", "cali", "br-", "docker", "tunl", "flannel", "cni", "virbr", "lxc", "cilium", "vxlan")
 
@@ -142,7 +144,7 @@ class _Survey:
         groups = [sorted(group, key=lambda pci: pci.text("busid")) for group in groups if group]
         if self.lists_gpus or not groups:
             return set()
-        gpus = [pci for group in groups for pci in group[-(1 << int(math.log2(len(group)))) :]]
+        gpus = [pci for group in groups for pci in group[-_power_of_two_within(len(group)) :]]
         if len(gpus) > 16:  # then it is the NICs that come in fours
             gpus = [group[-1] for group in groups]
         self.assumptions.append(
@@ -158,13 +160,13 @@ class _Survey:
             if pci.all("pci"):
                 self.switches.append(self._slot(pci, parent))
                 self._visit(pci, f"switch{len(self.switches) - 1}")
-            elif pci.all("gpu") or pci.text("class").startswith("0x03") or id(pci) in self.bare_gpus:
+            elif pci.all("gpu") or pci.text("class").startswith(_DISPLAY) or id(pci) in self.bare_gpus:
                 self._add_gpu(pci, parent)
             elif nets := list(pci.below("net")):
                 self._add_ports(nets, self._slot(pci, parent), pci)
-            elif not self.lists_nets and (pci.text("class").startswith("0x02") or _is_bare(pci)):
+            elif not self.lists_nets and (pci.text("class").startswith(_NETWORK) or _is_bare(pci)):
                 self.nics.append((0, replace(self._slot(pci, parent), likely_kind=_likely_network(pci))))
-            elif not pci.text("class").startswith("0x06"):  # a bridge with nothing below it is no loss
+            elif not pci.text("class").startswith(_BRIDGE):  # a bridge with nothing below it is no loss
                 self.left_out.append(f"the device at {_address(pci)}")
 
     def _slot(self, pci: Element, parent: str) -> Part:
@@ -274,6 +276,10 @@ class _Survey:
         return model_named(name), f"from its PCIe generation, {first.pcie}"
 
 
+def _power_of_two_within(count: int) -> int:
+    return 1 << (count.bit_length() - 1)
+
+
 def _is_bare(pci: Element) -> bool:
     return not pci.children and not pci.text("class")
 
@@ -309,11 +315,11 @@ def _network(net: Element, holder: Element) -> str:
         return "rdma"
     if not net.number("port") and not name.startswith("mlx"):
         return "rdma" if net.flag("gdr") else "socket"
-    return "roce" if holder.text("class").startswith("0x0200") or name.startswith("roce") else "infiniband"
+    return "roce" if holder.text("class").startswith(_ETHERNET) or name.startswith("roce") else "infiniband"
 
 
 def _likely_network(pci: Element) -> str:
-    if pci.text("class").startswith("0x0207"):
+    if pci.text("class").startswith(_INFINIBAND):
         return "infiniband"
     if pci.text("device").startswith("0xefa"):
         return "rdma"
