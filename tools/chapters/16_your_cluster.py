@@ -283,8 +283,9 @@ def second_opinion(case):
 display(*map(second_opinion, "ABC"))
 
 # %% [markdown]
-# `explain()` judges the table and the log separately. A log alone does not say what wires the machine has, so some
-# findings are only open questions. You know the machine, and it is for you to settle them.
+# `explain()` puts the two texts together: its alarm says that the table is slow, and names the suspect in the log. But
+# a log does not say what wires the machine has, so some findings stay open questions. You know the machine, and it is
+# for you to settle them.
 #
 # <details><summary>After you have tried: what to tell them</summary>
 #
