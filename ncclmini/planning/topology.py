@@ -1,5 +1,6 @@
 """A real cluster as NCCL sees it: its nodes, the routes through each, and the transport between any two ranks."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, combinations
@@ -59,7 +60,7 @@ class Topology:
         if not self.settings.integer("NCCL_NVLS_ENABLE", 2):
             graphs.pop("NVLS", None)
         if self.has_sharp:
-            graphs["CollNet"] = _one_head_per_nic(graphs["Tree"])
+            graphs["CollNet"] = _one_head_per_nic(graphs["Tree"], self.access.owner)
         return graphs
 
     def transport(
@@ -144,11 +145,19 @@ def _worst_of(graphs: list[Graph]) -> Graph:
     )
 
 
-def _one_head_per_nic(tree: Graph) -> Graph:
+def _one_head_per_nic(tree: Graph, owners: Mapping[int, int | None]) -> Graph:
     """Our convention for CollNet: the first tree route of each NIC, at the tree's speeds. No GPU heads two."""
     routes: list[Route] = []
-    for route in tree.routes:
+    # If two NICs are equally near, both their routes may start at one GPU. Then the NIC's owner takes its place.
+    for route in (*tree.routes, *(_from_owner(route, owners) for route in tree.routes)):
         taken = route.nic_in is not None and any(route.nic_in == other.nic_in for other in routes)
         if not taken and all(route.gpus[0] != other.gpus[0] for other in routes):
             routes.append(Route(route.gpus, route.nic_in, route.nic_in))
     return replace(tree, pattern=HEADS, routes=tuple(routes), same_routes=len(routes) == 1, cross_nic=0)
+
+
+def _from_owner(route: Route, owners: Mapping[int, int | None]) -> Route:
+    """The same order of GPUs, turned so that it starts at the one that its NIC belongs to."""
+    owner = None if route.nic_in is None else owners[route.nic_in]
+    start = 0 if owner is None else route.gpus.index(owner)
+    return replace(route, gpus=route.gpus[start:] + route.gpus[:start])

@@ -219,3 +219,16 @@ def test_the_tuners_own_pick_of_a_switch_runs(preset):
     run = nm.run("all_reduce", inputs, nm.Cluster.preset(preset))
     assert run.plan.algorithm == "NVLS"
     oracle.assert_outputs(run.outputs, oracle.expected("all_reduce", inputs))
+
+
+@pytest.mark.parametrize("collective", ["all_reduce", "all_gather", "reduce_scatter"])
+def test_each_nic_has_a_head_even_if_both_tree_routes_start_at_one_gpu(collective):
+    box = nm.Machine()
+    switch = box.switch(box.cpu("amd"))
+    for _ in range(2):
+        box.nvlink(box.gpu(switch, 80), count=12)
+        box.nic(switch, gbps=100)
+    inputs = [np.arange(1 << 16, dtype=np.int32) + 100 * rank for rank in range(4)]
+    run = nm.run(collective, inputs, box.cluster(nodes=2), algo="CollNetDirect", env=SHARP)
+    oracle.assert_outputs(run.outputs, oracle.expected(collective, inputs))
+    assert {"node 0 nic0 out", "node 0 nic1 out"} <= run.trace.bytes_per_link().keys()
