@@ -29,7 +29,7 @@ from ncclmini.runtime.host import Host
 from ncclmini.runtime.limits import MAX_STEPS, Limits, collector_paused, needs_of
 from ncclmini.runtime.orders import Order
 from ncclmini.runtime.verdict import print_log_if_asked, raise_if_stuck
-from ncclmini.runtime.world import HostCosts, World
+from ncclmini.runtime.world import HostCosts, World, check_fabric
 from ncclmini.settings import Environment, Settings
 from ncclmini.units import format_size, format_time
 
@@ -99,6 +99,7 @@ def run(
         raise InvalidArgument(
             f"{call.nccl_name} has no algorithm to replace. Write it with comm.send and comm.recv."
         )
+    check_fabric(fabric, cluster)
     world = World(engine, planner, HostCosts.of(planner, None), connected=True, fabric=fabric)
     clique = Clique(world, planner, custom)
     chosen = clique.messages.plan_exchange(call) if call.collective in EXCHANGES else clique.plan(call)[0]
@@ -183,14 +184,14 @@ def _checked_inputs(
         raise InvalidArgument(
             f"The cluster has {ranks} ranks, but inputs has {len(given)}. Pass one array per rank."
         )
-    roles = Call.checked(collective, 0, "uint8", ranks, op, root)
-    model = roles.root or 0
-    arrays = [
-        checked_array(
-            f"Rank {rank}'s input", given[model] if array is None and not roles.has_input(rank) else array
-        )
+    roles = Call.checked(collective, 0, "uint8", ranks, op, root)  # only to ask who has which buffer
+    passed = {
+        rank: checked_array(f"Rank {rank}'s input", array)
         for rank, array in enumerate(given)
-    ]
+        if array is not None or roles.has_input(rank)
+    }
+    # Where only the root has an input, it stands in for the Nones, to give their outputs a shape and a type.
+    arrays = [passed.get(rank, passed[roles.root or 0]) for rank in range(ranks)]
     first = arrays[0]
     for rank, array in enumerate(arrays):
         for what, own, wanted in (("shape", array.shape, first.shape), ("type", array.dtype, first.dtype)):

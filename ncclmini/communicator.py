@@ -148,7 +148,8 @@ class Communicator:
         That takes all the buffers of the call to be registered, at both ends.
         """
         self._check_alive()
-        self._member.registered.append(checked_array("buffer", buffer))
+        checked_array("buffer", buffer)
+        self._member.registered.append(buffer)
 
     def deregister(self, buffer: Array) -> None:
         kept = [other for other in self._member.registered if other is not buffer]

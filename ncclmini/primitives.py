@@ -8,6 +8,7 @@ Several chunks in one call travel as one message.
 from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import dataclass
+from inspect import iscoroutinefunction, isgeneratorfunction
 from numbers import Integral
 from typing import Self
 
@@ -213,6 +214,10 @@ def record(
     heads_on: Callable[[int], Heads | None] = lambda channel: None,
 ) -> list[Team]:
     """One rank's schedule: the algorithm, called once for each loop of each channel's part."""
+    if iscoroutinefunction(algorithm) or isgeneratorfunction(algorithm):  # calling one would record nothing
+        raise InvalidUsage(
+            "An algorithm is a plain function, and never waits. Leave out `async` and `yield`."
+        )
     teams: list[Team] = []
     for part in plan.parts:
         channel = channels[part.channel % len(channels)]  # send and recv may have more, and use no ring

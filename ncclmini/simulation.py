@@ -20,7 +20,7 @@ from ncclmini.runtime.faults import Faults
 from ncclmini.runtime.host import Host
 from ncclmini.runtime.program import Program
 from ncclmini.runtime.verdict import mistakes, print_log_if_asked, raise_if_stuck
-from ncclmini.runtime.world import HostCosts, World
+from ncclmini.runtime.world import HostCosts, World, check_fabric
 from ncclmini.settings import Environment
 from ncclmini.units import to_ps, whole_number
 
@@ -65,6 +65,7 @@ class Simulation:
             raise InvalidArgument(f"faults must be such as nm.Faults(dies={{2: 500}}), not {faults!r}.")
         self._faults = faults or Faults()
         self._faults.check(cluster.ranks)
+        check_fabric(fabric, cluster)
         self._connected, self._fabric, self._keep_slots = connected, fabric, keep_slots
         self.trace = Trace()
         self.warnings: list[NcclWarning] = []

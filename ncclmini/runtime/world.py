@@ -7,6 +7,7 @@ from ncclmini.engine.engine import Engine
 from ncclmini.engine.ledger import Finding, Ledger
 from ncclmini.engine.tasks import Venue
 from ncclmini.errors import InvalidArgument
+from ncclmini.hardware.cluster import Cluster
 from ncclmini.hardware.fabric import Fabric
 from ncclmini.planning.planner import Planner
 from ncclmini.runtime.faults import Faults
@@ -76,16 +77,17 @@ class World:
     ranks_taken: dict[object, dict[int, int]] = field(default_factory=dict)  # by unique id: each GPU's rank
     _venues: dict[Hashable, Venue] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.fabric, Fabric | None):
-            raise InvalidArgument(f"fabric must be such as nm.Fabric(spines=4), not {self.fabric!r}.")
-        if self.fabric and self.planner.cluster.network:
-            raise InvalidArgument(
-                "The ideal cluster has no NICs for a fabric to join. Use a preset or a Machine."
-            )
-
     def venue(self, key: Hashable, invited: Sequence[int], size: int | None = None) -> Venue:
         """The place where the hosts that know the same `key` meet."""
         if key not in self._venues:
             self._venues[key] = Venue(invited, size or len(invited), self.costs.connect)
         return self._venues[key]
+
+
+def check_fabric(fabric: Fabric | None, cluster: Cluster) -> None:
+    if not isinstance(fabric, Fabric | None):
+        raise InvalidArgument(f"fabric must be such as nm.Fabric(spines=4), not {fabric!r}.")
+    if fabric and cluster.network:
+        raise InvalidArgument(
+            "The ideal cluster has no NICs for a fabric to join. Use a preset or a Machine."
+        )

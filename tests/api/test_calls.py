@@ -173,3 +173,15 @@ def test_a_bad_argument_is_refused_and_the_communicator_still_works(words):
 def test_bad_options(options, words):
     with pytest.raises(nm.InvalidArgument, match=words):
         nm.Simulation(IDEAL, **options)
+
+
+@pytest.mark.parametrize("kind", [np.ndarray, np.memmap])
+def test_a_registered_buffer_can_be_deregistered_once(kind):
+    async def program(comm):
+        buffer = np.zeros(4).view(kind)
+        comm.register(buffer)
+        comm.deregister(buffer)
+        with pytest.raises(nm.InvalidArgument, match="not registered"):
+            comm.deregister(buffer)
+
+    launch(program)

@@ -14,6 +14,7 @@ ONES = np.ones(4, np.float32)
         ("all_reduce", [ONES, np.ones(4)], {}, "type float64.*same type"),
         ("all_reduce", [ONES], {}, "2 ranks.*one array per rank"),
         ("all_reduce", [ONES, [1, 2, 3, 4]], {}, "NumPy array, not list"),
+        ("broadcast", [None, [1, 2, 3, 4]], {"root": 1}, "Rank 1's input must be a NumPy array"),
         ("all_reduce", [ONES.astype(np.int16)] * 2, {}, "element type 'int16'.*astype"),
         ("all_reduce", [ONES.astype(">f4")] * 2, {}, "byte order"),
         ("all_reduce", [ONES[::2]] * 2, {}, "not contiguous.*ascontiguousarray"),

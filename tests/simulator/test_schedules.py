@@ -155,3 +155,19 @@ def two_teams_one_fifo(rank, loop):
 def test_an_impossible_schedule_is_refused(collective, algorithm, words):
     with pytest.raises(nm.InvalidUsage, match=words):
         nm.run(collective, [np.ones(4)] * 2, nm.Cluster.ideal(2), algo=algorithm)
+
+
+async def written_like_a_program(rank, loop):
+    rank.copy(loop.whole)
+
+
+def written_as_a_generator(rank, loop):
+    yield rank.copy(loop.whole)
+
+
+@pytest.mark.parametrize("algorithm", [written_like_a_program, written_as_a_generator])
+def test_an_algorithm_whose_body_would_never_run_is_refused(algorithm):
+    with pytest.raises(nm.InvalidUsage, match="plain function"):
+        nm.run("all_reduce", [np.ones(4)] * 2, nm.Cluster.ideal(2), algo=algorithm)
+    with pytest.raises(nm.InvalidUsage, match="plain function"):
+        nm.predict("all_reduce", 32, nm.Cluster.ideal(2), algo=algorithm)

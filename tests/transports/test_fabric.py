@@ -25,6 +25,8 @@ def test_a_bad_argument_is_named(name, value):
 def test_a_fabric_that_cannot_be_used_is_refused(cluster, fabric, message):
     with pytest.raises(nm.NcclError, match=message):
         nm.run("broadcast", numbered(2, 64), cluster, fabric=fabric)
+    with pytest.raises(nm.NcclError, match=message):
+        nm.Simulation(cluster, fabric=fabric)
 
 
 @pytest.mark.parametrize(("rails", "uplink", "changing_rail"), [(True, 25, 2), (False, 200, 0)])
