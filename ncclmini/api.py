@@ -94,32 +94,29 @@ def run(
     custom, name = (algo, None) if callable(algo) else (None, algo)
     planner = Planner.of(cluster, env, algo=name, proto=proto, channels=channels, launch=launch)
     call, arrays = _checked_inputs(collective_named(collective), inputs, cluster.ranks, op, root)
-    engine = Engine(keep_slots, costs=costs_of(cluster), matched=not custom)
     if custom and call.collective in EXCHANGES:
         raise InvalidArgument(
             f"{call.nccl_name} has no algorithm to replace. Write it with comm.send and comm.recv."
         )
     check_fabric(fabric, cluster)
-    world = World(engine, planner, HostCosts.of(planner, None), connected=True, fabric=fabric)
+    engine = Engine(keep_slots, costs=costs_of(cluster), matched=not custom)
+    # The hosts launched this call during the one before, so here they cost nothing. Their pace counts at the end.
+    world = World(engine, planner, HostCosts(), connected=True, fabric=fabric)
     clique = Clique(world, planner, custom)
     chosen = clique.messages.plan_exchange(call) if call.collective in EXCHANGES else clique.plan(call)[0]
-    limits = Limits(max_memory, max_steps)
-    limits.check(
-        chosen, needs_of(chosen, in_place, keep_slots, networked=bool(cluster.node) and cluster.nodes > 1)
-    )
+    limits, networked = Limits(max_memory, max_steps), cluster.node is not None and cluster.nodes > 1
+    limits.check(chosen, needs_of(chosen, in_place, keep_slots, networked))
+
     outputs, widest = [], 0
     with progress(call.ranks, "Recording") as advance:
         for rank, array in enumerate(arrays):
-            send, recv = (
-                _in_place_buffers(call, rank, array) if in_place else (array, _new_output(call, array))
-            )
-            described = describe_call(call.collective, send, recv, rank, call.ranks, op, root)
-            host, member = (
-                Host(world, [rank]),
-                Member(clique, rank, registered=[send, recv] if registered else []),
-            )
-            host.order(Order(member, *described, op, host.lanes[rank][0], None))
-            world.fates[rank], widest = RETURNED, max(widest, host.widest_launch)
+            send, recv = _buffers(call, rank, array, in_place)
+            _, flat_send, flat_recv = describe_call(call.collective, send, recv, rank, call.ranks, op, root)
+            host = Host(world, [rank])
+            member = Member(clique, rank, registered=[send, recv] if registered else [])
+            host.order(Order(member, call, flat_send, flat_recv, op, host.lanes[rank][0], site=None))
+            world.fates[rank] = RETURNED
+            widest = max(widest, host.widest_launch)
             outputs.append(recv if call.has_output(rank) else None)
             if custom:
                 limits.check_recorded(chosen, clique.steps)
@@ -152,11 +149,9 @@ def plan(
     """
     planner = Planner.of(cluster, env, algo=algo, proto=proto, channels=channels, launch=launch)
     call = Call.of_size(collective, size, dtype, cluster.ranks, op, root)
-    return (
-        MessagePlanner(planner).plan_exchange(call)
-        if call.collective in EXCHANGES
-        else plan_call(planner, call)
-    )
+    if call.collective in EXCHANGES:
+        return MessagePlanner(planner).plan_exchange(call)
+    return plan_call(planner, call)
 
 
 def build_channels(
@@ -213,7 +208,10 @@ def _new_output(call: Call, array: Array) -> Array:
     return np.zeros((rows * call.output_blocks // call.input_blocks, *others), array.dtype)
 
 
-def _in_place_buffers(call: Call, rank: int, array: Array) -> tuple[Array, Array]:
+def _buffers(call: Call, rank: int, array: Array, in_place: bool) -> tuple[Array, Array]:
+    """A rank's sendbuff and recvbuff. In place, the smaller is this rank's own block of the larger."""
+    if not in_place:
+        return array, _new_output(call, array)
     if call.collective == "all_to_all":
         raise InvalidArgument("AlltoAll has no in-place form. Leave out in_place=True.")
     recv = _new_output(call, array)

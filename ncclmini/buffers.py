@@ -7,6 +7,7 @@ import numpy as np
 from ncclmini.engine.arithmetic import Array
 from ncclmini.errors import InvalidArgument
 from ncclmini.planning.call import Call
+from ncclmini.units import round_up
 
 
 def checked_array(what: str, array: object, *, written: bool = False) -> Array:
@@ -31,7 +32,7 @@ def describe_call(
     collective: str, send: object, recv: object, rank: int, ranks: int, op: object, root: object
 ) -> tuple[Call, Array, Array]:
     """The call that two buffers imply, and flat views of them in its elements. An unused buffer may be None."""
-    roles = Call.checked(collective, 0, "uint8", ranks, op, root)
+    roles = Call.checked(collective, 0, "uint8", ranks, op, root)  # only to ask who has which buffer
     source = checked_array("sendbuff", send) if roles.has_input(rank) else None
     target = checked_array("recvbuff", recv, written=True) if roles.has_output(rank) else None
     used: Any = target if source is None else source
@@ -46,18 +47,18 @@ def describe_call(
                 f"{count * call.output_blocks:,} elements, not {target.size:,}."
             )
     element = used.dtype if call.op else np.dtype(np.uint8)
-    flat = [
-        np.empty(0, element) if array is None else array.reshape(-1).view(element)
-        for array in (source, target)
-    ]
-    return call, flat[0], flat[1]
+    return call, _flat(source, element), _flat(target, element)
+
+
+def _flat(array: Array | None, element: np.dtype[Any]) -> Array:
+    return np.empty(0, element) if array is None else array.reshape(-1).view(element)
 
 
 def block_length(elements: int, blocks: int) -> int:
     if elements % blocks:
         raise InvalidArgument(
             f"{elements:,} elements cannot be cut into {blocks} equal blocks, one for each rank. "
-            f"Pad the buffer to {elements + -elements % blocks:,}."
+            f"Pad the buffer to {round_up(elements, blocks):,}."
         )
     return elements // blocks
 

@@ -1,7 +1,7 @@
 """NCCL's API as one rank sees it. A call only enqueues a kernel: `await comm.synchronize()` for the result."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from numbers import Integral
 from typing import cast
@@ -13,7 +13,7 @@ from ncclmini.engine.tasks import Venue
 from ncclmini.errors import InvalidArgument, InvalidUsage, NcclError
 from ncclmini.planning.call import PreMulSum
 from ncclmini.runtime.clique import Member
-from ncclmini.runtime.founding import UniqueId, found, new_members
+from ncclmini.runtime.founding import UniqueId, Wish, found, new_members
 from ncclmini.runtime.host import Host
 from ncclmini.runtime.orders import Lane, Order
 from ncclmini.runtime.request import Request
@@ -175,9 +175,9 @@ class Communicator:
         try:
             yield
         except BaseException as error:
-            if self._host.groups:
-                self._host.spoil_group(error)
-                self._host.end_group(quietly=True)
+            self._host.spoil_group(error)
+            with suppress(NcclError):  # it would only repeat the error that is on its way
+                self.group_end()
             raise
         self.group_end()
 
@@ -220,10 +220,9 @@ class Communicator:
                 f"init_rank needs an nm.UniqueId() that all its ranks share, not {unique_id!r}."
             )
         world = self._host.world
-        if whole_number("rank", rank) >= whole_number("size", size, minimum=1) or size > len(
-            world.planner.gpus
-        ):
-            raise InvalidArgument(f"rank must be below size, and size at most {len(world.planner.gpus)}.")
+        most = len(world.planner.gpus)
+        if not whole_number("rank", rank) < whole_number("size", size, minimum=1) <= most:
+            raise InvalidArgument(f"rank must be below size, and size at most {most}.")
         venue = world.venue(unique_id, world.planner.gpus, size)
         taken = world.ranks_taken.setdefault(unique_id, {})
         others = {gpu: place for gpu, place in taken.items() if gpu != self.gpu}
@@ -233,7 +232,7 @@ class Communicator:
                 f"these GPUs and ranks so far: {taken}. Each may come once, and each communicator needs a new id."
             )
         taken[self.gpu] = rank
-        name, wish = "comm.init_rank()", (0, rank, 0)
+        name, wish = "comm.init_rank()", Wish(key=rank)
         return found(self._host, self._member, name, lambda: venue, wish, self._child, timeout_us)
 
     def split(
@@ -246,7 +245,8 @@ class Communicator:
         self._check_alive()
         if not isinstance(key, Integral):
             raise InvalidArgument(f"key must be a whole number, not {key!r}.")
-        wish = None if color is None else whole_number("color (or None)", color), int(key), self.rank
+        colour = None if color is None else whole_number("color (or None)", color)
+        wish = Wish(colour, int(key), self.rank)
         venue = partial(self._venue, "split", self._ledger.gpus)
         return found(self._host, self._member, "comm.split()", venue, wish, self._child_or_none, timeout_us)
 
@@ -271,8 +271,8 @@ class Communicator:
         self._host.wait_for(self._member.last)
         staying = [gpu for rank, gpu in enumerate(self._ledger.gpus) if rank not in gone]
         venue = partial(self._venue, "shrink", staying)
-        name = f"comm.shrink({sorted(gone)})"
-        return found(self._host, self._member, name, venue, (0, 0, self.rank), self._child, timeout_us)
+        name, wish = f"comm.shrink({sorted(gone)})", Wish(old_rank=self.rank)
+        return found(self._host, self._member, name, venue, wish, self._child, timeout_us)
 
     def destroy(self, timeout_us: float | None = None) -> Request[None]:
         """Await this to let this rank's calls finish, and free the communicator."""
@@ -314,11 +314,11 @@ class Communicator:
         self._host.order(Order(self._member, call, send, recv, op, lane, caller()))
 
     def _lane_of(self, stream: object) -> Lane:
-        if not isinstance(stream, Stream) or stream._lane not in self._host.lanes[self.gpu]:
+        if not isinstance(stream, Stream) or stream.lane not in self._host.lanes[self.gpu]:
             raise InvalidArgument(
                 f"stream must be one of GPU {self.gpu}'s, from comm.new_stream(), not {stream!r}."
             )
-        return stream._lane
+        return stream.lane
 
     def _check_alive(self) -> None:
         if ending := self._ledger.endings.get(self.gpu):

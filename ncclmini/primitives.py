@@ -133,6 +133,10 @@ class Rank:
         other.number = number
         return other.team(_SWITCH_TEAMS[number // self.size], sorted(sources), destinations)
 
+    def begin_loop(self, number: int) -> None:
+        """For whoever calls the algorithm: the steps from now on belong to this loop."""
+        self._recording.loop = number
+
     def _is_switch(self, actor: int) -> bool:
         return self._heads is not None and actor // self.size in _SWITCH_TEAMS
 
@@ -156,13 +160,13 @@ class Rank:
             raise InvalidUsage(f"Rank {self.number} calls {primitive} but has no source to receive from.")
         if send and not self._destinations:
             raise InvalidUsage(f"Rank {self.number} calls {primitive} but has no destination to send to.")
-        if receive and read + len(self._sources) > 1 and not self._call.op:
+        if receive and (read or len(self._sources) > 1) and not self._call.op:
             raise InvalidUsage(f"{self._call.nccl_name} has no operator, so this {primitive} cannot reduce.")
         step = Step(
             primitive,
             self._sources if receive else (),
-            self._places(primitive, chunks, from_output) if read else (),
-            self._places(primitive, chunks, True) if write else (),
+            self._places(primitive, chunks, in_output=from_output) if read else (),
+            self._places(primitive, chunks, in_output=True) if write else (),
             self._destinations if send else (),
             chunks[0].length if single else sum(chunk.length for chunk in chunks),
             self._recording.loop,
@@ -181,20 +185,16 @@ class Rank:
 
     def _no_place(self, primitive: str, chunk: Chunk, where: str) -> InvalidUsage:
         if self._call.blocks > 1:
-            lack = f"its {where} holds only its own block, block {self.number}"
+            what, lack = f"block {chunk.number}", f"its {where} holds only its own block, block {self.number}"
         else:
-            lack = f"only the root, rank {self.root}, has an {where}"
-        what = f"block {chunk.number}" if self._call.blocks > 1 else "a chunk"
+            what, lack = "a chunk", f"only the root, rank {self.root}, has an {where}"
         return InvalidUsage(f"Rank {self.number}'s {primitive} needs {what} in its {where}, but {lack}.")
 
     def _checked(self, peers: Iterable[int]) -> tuple[int, ...]:
         listed = tuple(peers) if isinstance(peers, Iterable) else (peers,)
         for peer in listed:
-            if (
-                not (isinstance(peer, Integral) and (0 <= peer < self.size or self._is_switch(int(peer))))
-                or peer == self.number
-                or listed.count(peer) > 1
-            ):
+            exists = isinstance(peer, Integral) and (0 <= peer < self.size or self._is_switch(int(peer)))
+            if not exists or peer == self.number or listed.count(peer) > 1:
                 raise InvalidUsage(
                     f"Rank {self.number} cannot use the peers {list(listed)}. "
                     f"List other ranks, from 0 to {self.size - 1}, once each."
@@ -211,7 +211,7 @@ def record(
     channels: list[Channel],
     rank: int,
     in_place: bool,
-    heads_on: Callable[[int], Heads | None] = lambda channel: None,
+    heads_on: Callable[[int], Heads | None],
 ) -> list[Team]:
     """One rank's schedule: the algorithm, called once for each loop of each channel's part."""
     if iscoroutinefunction(algorithm) or isgeneratorfunction(algorithm):  # calling one would record nothing
@@ -223,7 +223,7 @@ def record(
         channel = channels[part.channel % len(channels)]  # send and recv may have more, and use no ring
         recorder = Rank(plan.call, rank, part.channel, channel, in_place, heads_on(part.channel))
         for number, elements in enumerate(plan.loops(part)):
-            recorder._recording.loop = number
+            recorder.begin_loop(number)
             algorithm(recorder, Loop(plan.call, rank, channel.ring, elements, part))
         teams += recorder.teams
     return teams

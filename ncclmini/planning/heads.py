@@ -26,6 +26,9 @@ class Actors:
     def kind(self, actor: int) -> int:
         return actor // len(self.gpus)
 
+    def is_switch(self, actor: int) -> bool:
+        return actor >= len(self.gpus)
+
     def gpu(self, actor: int) -> int:
         """A rank's GPU. For a switch, that of the head whose kernel runs its steps."""
         return self.gpus[actor % len(self.gpus)]

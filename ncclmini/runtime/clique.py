@@ -66,29 +66,30 @@ class Clique:
 
     def pipe(self, algorithm: str, sender: int, receiver: int, channel: int, connection: int) -> Pipe:
         """The algorithm that first uses a connection decides its NICs."""
-        if max(sender, receiver) >= len(self.planner.gpus):
-            connection = 0  # a rank has only one each way with a switch
-        key = sender, receiver, channel, algorithm == SEND_RECV, connection
+        actors, for_messages = self.planner.actors, algorithm == SEND_RECV
+        if actors.is_switch(sender) or actors.is_switch(receiver):
+            connection = 0  # a rank has only one each way with a switch, whichever it uses with other ranks
+        key = sender, receiver, channel, for_messages, connection
         if key not in self._pipes:
-            gpus = self.planner.actors.in_trace(sender), self.planner.actors.in_trace(receiver)
-            ends = Ends(*gpus, channel, self.ledger.number, algorithm == SEND_RECV, connection)
-            purpose = (
-                "messages" if ends.for_messages else "collectives" + f" ({connection})" * bool(connection)
-            )
+            gpus = actors.in_trace(sender), actors.in_trace(receiver)
+            ends = Ends(*gpus, channel, self.ledger.number, for_messages, connection)
+            purpose = "messages" if for_messages else "collectives"
+            if connection:
+                purpose += f" ({connection})"
             way = self._wiring.way(sender, receiver, channel, algorithm, purpose)
             slowdown = self.world.faults.slow_links.get(gpus, 1.0)
-            slot_sizes = self.messages.slot_sizes if ends.for_messages else self._slot_sizes
+            slot_sizes = self.messages.slot_sizes if for_messages else self._slot_sizes
             pipe = self._pipes[key] = self.world.engine.new_pipe(ends, way, slot_sizes, slowdown)
-            if ends.for_messages and way.transport.startswith("NET/Socket"):
+            if for_messages and way.transport.startswith("NET/Socket"):
                 pipe.on_overflow = partial(self._report_overflow, ends)
         return self._pipes[key]
 
     def notice_death(self, gpu: int) -> None:
         """Only a network connection breaks when its other end goes. Over NVLink or host memory, nobody notices."""
         for pipe in self._pipes.values():
-            pair = pipe.ends[:2]
-            if gpu in pair and pipe.transport.startswith("NET"):
-                survivor = pair[pair[0] == gpu]
+            sender, receiver = pipe.ends.sender, pipe.ends.receiver
+            if gpu in (sender, receiver) and pipe.transport.startswith("NET"):
+                survivor = receiver if gpu == sender else sender
                 error = RemoteError(f"Rank {survivor}'s network connection to rank {gpu} was closed.")
                 self.ledger.errors.setdefault(survivor, error)
 
@@ -108,7 +109,7 @@ class Member:
     rank: int
     last: Task | None = None  # a communicator's launches run in order, whichever streams they are in
     tasks: dict[Task, None] = field(default_factory=dict)  # the unfinished ones
-    connected: set[Hashable] = field(default_factory=set)
+    connected: set[Hashable] = field(default_factory=set)  # the set-ups that it has taken part in
     turns: Counter[Hashable] = field(default_factory=Counter)  # how many times it has split, or shrunk
     registered: list[Array] = field(default_factory=list)
 

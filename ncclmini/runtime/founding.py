@@ -1,7 +1,7 @@
 """Making a new communicator: its ranks meet, and each says where it wants to be."""
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 from ncclmini.engine.site import caller
 from ncclmini.engine.tasks import Meeting, Venue
@@ -13,7 +13,14 @@ from ncclmini.runtime.request import Request
 from ncclmini.runtime.world import World
 
 Result = TypeVar("Result")
-Wish = tuple[int | None, int, int]  # a colour, a key to sort by, and the old rank to break ties
+
+
+class Wish(NamedTuple):
+    """A rank joins the others of its `colour`, or with None nobody. They line up by `key`, then by `old_rank`."""
+
+    colour: int | None = 0
+    key: int = 0
+    old_rank: int = 0
 
 
 class UniqueId:
@@ -62,13 +69,10 @@ def new_members(world: World, gpus: Sequence[int]) -> list[Member]:
 
 
 def _members(world: World, venue: Venue) -> dict[int, Member | None]:
-    colours: dict[Hashable, list[tuple[int, int, int]]] = {}
-    for gpu, meeting in sorted(venue.present.items()):
-        colour, key, old_rank = meeting.offer
-        colours.setdefault(colour, []).append((key, old_rank, gpu))
-    members: dict[int, Member | None] = dict.fromkeys(venue.present)
-    for colour, wishes in colours.items():
+    wishes: dict[int, Wish] = {gpu: meeting.offer for gpu, meeting in sorted(venue.present.items())}
+    members: dict[int, Member | None] = dict.fromkeys(wishes)
+    for colour in dict.fromkeys(wish.colour for wish in wishes.values()):
         if colour is not None:
-            gpus = [gpu for _, _, gpu in sorted(wishes)]
+            gpus = sorted((gpu for gpu in wishes if wishes[gpu].colour == colour), key=wishes.__getitem__)
             members |= zip(gpus, new_members(world, gpus), strict=True)
     return members

@@ -5,7 +5,7 @@ becomes a task, and everything that the thread does later comes after it.
 """
 
 import sys
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from ncclmini.engine.gpu import Launch
 from ncclmini.engine.site import Site, caller
@@ -24,10 +24,12 @@ class Host:
     def __init__(self, world: World, gpus: Sequence[int]) -> None:
         self.world, self.gpus = world, gpus
         self.last: Task | None = None
-        self.lanes = {gpu: [Lane(gpu, "stream 0")] for gpu in gpus}
+        self.lanes = {gpu: [Lane(gpu, "stream 0")] for gpu in gpus}  # each GPU's streams
         self.members: list[Member] = []
         self.watch = Watch(world.findings)
-        self.unawaited: dict[object, tuple[str, Site | None]] = {}
+        self.unawaited: dict[
+            object, tuple[str, Site | None]
+        ] = {}  # each request's name, and where it was made
         self.groups: list[Site | None] = []  # where each open group was started
         self.widest_launch = 0  # in channels
         self.closed = False  # the program has been stopped from outside
@@ -51,28 +53,13 @@ class Host:
         if self.groups:
             self._spoilt_by = self._spoilt_by or error
 
-    def end_group(self, *, quietly: bool = False) -> None:
-        """Only the end of the outermost group issues anything. If one call is refused, none is made."""
+    def end_group(self) -> None:
         if not self.groups:
             raise InvalidUsage(
                 "There is no group to end. Call group_start() first, or use `with comm.group():`."
             )
         self.groups.pop()
-        if self.groups:
-            return
-        orders, meetings, error = self._orders, self._meetings, self._spoilt_by
-        self._orders, self._meetings, self._spoilt_by = [], {}, None
-        try:
-            if not error:
-                self._issue(orders, list(meetings.values()))
-                return
-        except NcclError:
-            self._withdraw(orders, meetings)
-            raise
-        self._withdraw(orders, meetings)
-        if not quietly:
-            kind = type(error) if isinstance(error, InvalidArgument) else InvalidUsage
-            raise kind(f"None of this group's calls was made, because of an error in it: {error}") from error
+        self._issue_unless_grouped()
 
     def order(self, order: Order) -> None:
         """A call outside any group is a group of its own."""
@@ -104,13 +91,22 @@ class Host:
         return self.pause(gpu, duration, "launch", site, locked) if duration else self.last
 
     def _issue_unless_grouped(self) -> None:
-        self.groups.append(None)
-        self.end_group()
-
-    def _withdraw(self, orders: list[Order], requests: Iterable[object]) -> None:
-        self.watch.forget(orders)
-        for request in requests:
-            self.unawaited.pop(request, None)
+        """Only the end of the outermost group issues anything. If one call is refused, none is made."""
+        if self.groups:
+            return
+        orders, meetings, error = self._orders, self._meetings, self._spoilt_by
+        self._orders, self._meetings, self._spoilt_by = [], {}, None
+        try:
+            if error:
+                kind = InvalidArgument if isinstance(error, InvalidArgument) else InvalidUsage
+                message = f"None of this group's calls was made, because of an error in it: {error}"
+                raise kind(message) from error
+            self._issue(orders, list(meetings.values()))
+        except NcclError:
+            self.watch.forget(orders)
+            for request in meetings:
+                self.unawaited.pop(request, None)
+            raise
 
     def _issue(self, orders: list[Order], makers: list[Callable[[], Meeting]]) -> None:
         by_member: dict[Member, list[Order]] = {}
@@ -123,9 +119,9 @@ class Host:
                 )
         works = [Work(member, its_orders) for member, its_orders in by_member.items()]
         self.world.findings += overlaps(orders)
-        meetings = [make() for make in makers] + [
-            meeting for work in works for meeting in self._connect(work)
-        ]
+        meetings = [make() for make in makers]
+        for work in works:
+            meetings += self._connect(work)
         if meetings:
             self.last = Task(self.world.engine, meetings[0].gpu, meetings)
         for work in works:
@@ -134,12 +130,14 @@ class Host:
     def _connect(self, work: Work) -> list[Meeting]:
         """A connection is set up at its first use, and both ends' hosts must take part."""
         member, world, meetings = work.member, self.world, []
-        at_first_use = world.planner.settings.integer("NCCL_RUNTIME_CONNECT", 1)
+        at_birth = not world.planner.settings.integer("NCCL_RUNTIME_CONNECT", 1)  # but never a message's
         for key, (ranks, order) in work.connections.items():
-            if world.connected or key in member.connected or not (at_first_use or isinstance(key, tuple)):
+            for_message = isinstance(key, tuple)
+            if world.connected or key in member.connected or (at_birth and not for_message):
                 continue
             member.connected.add(key)
-            name = f"{order.name}, setting up {_connections_of(key)}"
+            what = "its connection" if for_message else f"the connections of {key}"
+            name = f"{order.name}, setting up {what}"
             meeting = Meeting(world.engine, member.gpu, [self.last], name, "host", order.site)
             gpus = [member.clique.planner.gpus[rank] for rank in ranks]
             meeting.venue = world.venue((member.clique, key), gpus)
@@ -161,10 +159,5 @@ class Host:
         for lane in lanes:
             lane.last = launch
         self.watch.add(launch, work.orders)
-        member.clique.ledger.entries.setdefault(member.rank, []).extend(
-            order.entry() for order in work.orders
-        )
-
-
-def _connections_of(key: Hashable) -> str:
-    return "its connection" if isinstance(key, tuple) else f"the connections of {key}"
+        entries = member.clique.ledger.entries.setdefault(member.rank, [])
+        entries += [order.entry() for order in work.orders]

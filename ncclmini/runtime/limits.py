@@ -59,14 +59,16 @@ def _steps_per_loop(plan: Plan) -> int:
     if plan.algorithm == "Tree":
         return 2
     if plan.algorithm in IN_SWITCH:
-        return 6
+        return 6  # roughly, with a rank's share of the switches' steps
     return 2 * call.ranks - 1 if call.collective == "all_reduce" else call.ranks
 
 
 def _connections_per_rank(plan: Plan) -> int:
     if plan.algorithm == "PAT":
         return plan.call.ranks.bit_length()
-    return 8 if plan.algorithm in IN_SWITCH else 2 if plan.algorithm == "Tree" else 1
+    if plan.algorithm in IN_SWITCH:
+        return 8  # roughly: one for each head
+    return 2 if plan.algorithm == "Tree" else 1
 
 
 class Limits:

@@ -38,7 +38,7 @@ class Order:
     op: object
     lane: Lane
     site: Site | None
-    number: int = 0  # given when its group ends
+    number: int = 0  # among its rank's calls on the communicator, from 1. The host gives it.
 
     @property
     def is_collective(self) -> bool:
@@ -55,18 +55,19 @@ class Order:
             return [Message(call, self.send if call.collective == "send" else self.recv, self)]
         if self.is_collective or not call.count:
             return []
-        messages = []
-        sides = (
-            ("send", self.send, call.input_blocks, call.has_input(rank)),
-            ("recv", self.recv, call.output_blocks, call.has_output(rank)),
-        )
-        for kind, buffer, blocks, used in sides:
-            peers = range(blocks) if blocks > 1 else [call.root or 0]
-            for peer, block in zip(peers, buffer.reshape(blocks, -1), strict=True) if used else ():
-                messages.append(Message(replace(call, collective=kind, root=peer), block, self))
-        return messages
+        sends = self._cut("send", self.send, call.input_blocks) if call.has_input(rank) else []
+        recvs = self._cut("recv", self.recv, call.output_blocks) if call.has_output(rank) else []
+        return sends + recvs
 
     def entry(self) -> Entry:
         return Entry(
             self.member.gpu, self.number, self.call, self.site, tuple(sent.call for sent in self.messages)
         )
+
+    def _cut(self, kind: str, buffer: Array, blocks: int) -> list[Message]:
+        """A buffer with a block for each rank gives a message for each. Any other gives one, for the root."""
+        peers = range(blocks) if blocks > 1 else [self.call.root or 0]
+        return [
+            Message(replace(self.call, collective=kind, root=peer), block, self)
+            for peer, block in zip(peers, buffer.reshape(blocks, -1), strict=True)
+        ]

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ncclmini.engine.gpu import Launch
-from ncclmini.engine.hang import DIED, RETURNED, explain
-from ncclmini.engine.ledger import Finding, named
+from ncclmini.engine.hang import explain
+from ncclmini.engine.ledger import DIED, RETURNED, Finding, named
 from ncclmini.engine.tasks import Task
 from ncclmini.errors import InvalidArgument, InvalidUsage, Timeout
 from ncclmini.runtime.host import Host
@@ -107,9 +107,9 @@ class Program:
                 f"Call group_end().\n    {host.groups[0]}"
             )
         tasks = (task for member in host.members for task in member.tasks)
-        for task in [
-            task for task in tasks if isinstance(task, Launch) and task.blocks and not task.cancelled
-        ][:1]:
+        launches = [task for task in tasks if isinstance(task, Launch) and task.blocks and not task.cancelled]
+        if launches:
+            task = launches[0]
             text = (
                 f"Rank {task.gpu} returned without synchronising, while {task.name}, was unfinished. "
                 "A real process would read stale data, or exit under its peers. Add `await comm.synchronize()`."
@@ -119,11 +119,10 @@ class Program:
             )
 
     def _forgotten_await(self) -> str:
-        for name, site in self._host.unawaited.values():
-            return (
-                f"The program of {self._who} called {name} without `await`, so it did not wait.\n    {site}"
-            )
-        return ""
+        if not self._host.unawaited:
+            return ""
+        name, site = next(iter(self._host.unawaited.values()))
+        return f"The program of {self._who} called {name} without `await`, so it did not wait.\n    {site}"
 
     def _advice(self, error: Exception) -> str:
         if isinstance(error, TypeError) and "await" in str(error):

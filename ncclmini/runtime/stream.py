@@ -18,7 +18,7 @@ class Stream:
     """Get one from `comm.stream` or `comm.new_stream()`. Different streams run side by side."""
 
     def __init__(self, host: Host, lane: Lane) -> None:
-        self._host, self._lane = host, lane
+        self._host, self.lane = host, lane
 
     def compute(
         self, time_us: float, effect: Callable[[], object] | None = None, *, name: str = "compute"
@@ -29,7 +29,7 @@ class Stream:
             raise InvalidArgument(
                 f"effect must be a plain function, not yet called, such as a lambda. Got {effect!r}."
             )
-        host, lane, site = self._host, self._lane, caller()
+        host, lane, site = self._host, self.lane, caller()
         after = [host.launch_cost(lane.gpu, site), lane.last]
         task = lane.last = Compute(host.world.engine, lane.gpu, after, str(name), lane.name, site)
         task.duration, task.effect = duration, effect and partial(self._apply, effect, str(name))
@@ -38,11 +38,11 @@ class Stream:
         """Hold back this stream's later work until what is in `other` by now is done. The host does not wait."""
         if not isinstance(other, Stream) or other._host is not self._host:
             raise InvalidArgument(f"wait_for takes another stream of the same program, not {other!r}.")
-        self._lane.last = Task(self._host.world.engine, self._lane.gpu, [self._lane.last, other._lane.last])
+        self.lane.last = Task(self._host.world.engine, self.lane.gpu, [self.lane.last, other.lane.last])
 
     def synchronize(self, timeout_us: float | None = None) -> Request[None]:
         """Await this to wait until everything in this stream is done."""
-        return Request(self._host, "stream.synchronize()", [self._lane.last], lambda: None, timeout_us)
+        return Request(self._host, "stream.synchronize()", [self.lane.last], lambda: None, timeout_us)
 
     def _apply(self, effect: Callable[[], object], name: str) -> None:
         queues = self._host.world.engine.gpu_queues
@@ -51,8 +51,8 @@ class Stream:
             with self._host.watch.user_code(f"the kernel {name!r}, in another stream,", running):
                 effect()
         except Exception as error:
-            error.add_note(f"Raised by the kernel {name!r} of rank {self._lane.gpu}.")
+            error.add_note(f"Raised by the kernel {name!r} of rank {self.lane.gpu}.")
             raise
 
     def __repr__(self) -> str:
-        return f"<{self._lane.name} of GPU {self._lane.gpu}>"
+        return f"<{self.lane.name} of GPU {self.lane.gpu}>"

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ncclmini.buffers import is_in_place
 from ncclmini.engine.arithmetic import Array
 from ncclmini.engine.ledger import Finding
 from ncclmini.engine.tasks import Task
+from ncclmini.planning.call import MESSAGES
 from ncclmini.runtime.orders import Order
 
 _IN_PLACE = {
@@ -20,8 +22,21 @@ _IN_PLACE = {
     "all_to_all": "there is no such form: use two buffers",
 }
 
-Region = tuple[int, int]  # an address and a size
-Use = tuple[Region, Order]
+
+class Region(NamedTuple):
+    """Addresses in the computer's memory."""
+
+    start: int
+    stop: int
+
+
+class Use(NamedTuple):
+    """One buffer of one call."""
+
+    region: Region
+    array: Array
+    written: bool
+    order: Order
 
 
 def overlaps(orders: Sequence[Order]) -> Iterator[Finding]:
@@ -35,23 +50,22 @@ def overlaps(orders: Sequence[Order]) -> Iterator[Finding]:
                 order,
                 f"has buffers that overlap, so its result is undefined. To work in place, {rule}.",
             )
-    uses = [(_region(array), written, order) for order in orders for written, array in _buffers(order)]
     readers: list[Use] = []  # of those that start lower down, the ones that may still reach this far
     writers: list[Use] = []
-    for region, written, order in sorted(uses, key=lambda use: use[0]):
-        writers = [use for use in writers if sum(use[0]) > region[0]]
-        if written:
-            readers = [use for use in readers if sum(use[0]) > region[0]]
-        for other_region, other in writers + readers if written else writers:
-            to_itself = region == other_region and all(_is_to_itself(one) for one in (order, other))
-            if other is not order and not to_itself:
-                first, second = sorted((order, other), key=orders.index)
+    for use in sorted(_uses(orders), key=lambda use: use.region):
+        writers = [other for other in writers if other.region.stop > use.region.start]
+        if use.written:
+            readers = [other for other in readers if other.region.stop > use.region.start]
+        for other in (writers + readers) if use.written else writers:
+            to_itself = use.region == other.region and _is_to_itself(use.order) and _is_to_itself(other.order)
+            if other.order is not use.order and not to_itself:
+                first, second = sorted((use.order, other.order), key=orders.index)
                 advice = (
                     "A group's calls run in any order, and one of these writes there. Use separate buffers."
                 )
                 yield _about("group", second, f"shares memory with {first.name}, in the same group. {advice}")
                 return
-        (writers if written else readers).append((region, order))
+        (writers if use.written else readers).append(use)
 
 
 class Watch:
@@ -59,15 +73,13 @@ class Watch:
 
     def __init__(self, findings: list[Finding]) -> None:
         self._findings = findings
-        self._in_flight: dict[Region, dict[Task, tuple[Array, bool, Order]]] = {}
+        self._in_flight: dict[Region, dict[Task, Use]] = {}
         self._regions: dict[Task, list[Region]] = {}
-        self._seen: dict[Region, tuple[int, Array, bool, Order]] | None = None
+        self._seen: dict[Region, tuple[Use, int]] | None = None  # with checksums, while user code runs
 
     def add(self, launch: Task, orders: Sequence[Order]) -> None:
         """Kept by region, so that a thousand calls on one buffer cost no more to watch than one."""
-        uses = {
-            _region(array): (array, written, order) for order in orders for written, array in _buffers(order)
-        }
+        uses = {use.region: use for use in _uses(orders)}
         for region, use in uses.items():
             self._in_flight.setdefault(region, {})[launch] = use
         self._regions[launch] = list(uses)
@@ -75,15 +87,20 @@ class Watch:
 
     def note(self, order: Order) -> None:
         """Remember what the buffers hold now, unless an earlier call already has."""
-        for written, array in _buffers(order):
-            if self._seen is not None and _region(array) not in self._seen:
-                self._seen[_region(array)] = _checksum(array), array, written, order
+        if self._seen is not None:
+            for use in _uses([order]):
+                if use.region not in self._seen:
+                    self._seen[use.region] = use, _checksum(use.array)
 
     def forget(self, orders: Sequence[Order]) -> None:
         """These calls were refused, so their buffers are free."""
         if self._seen:
             refused = set(orders)
-            self._seen = {region: seen for region, seen in self._seen.items() if seen[-1] not in refused}
+            self._seen = {
+                use.region: (use, checksum)
+                for use, checksum in self._seen.values()
+                if use.order not in refused
+            }
 
     def _remove(self, launch: Task) -> None:
         for region in self._regions.pop(launch):
@@ -101,11 +118,11 @@ class Watch:
             uses = [(region, task) for task in among for region in self._regions.get(task, [])]
         for region, launch in uses:
             if not launch.cancelled:
-                array, written, order = self._in_flight[region][launch]
-                self._seen[region] = _checksum(array), array, written, order
+                use = self._in_flight[region][launch]
+                self._seen[region] = use, _checksum(use.array)
         yield
         seen, self._seen = self._seen, None
-        for checksum, array, written, order in seen.values():
+        for (_, array, written, order), checksum in seen.values():
             aborted = order.member.clique.ledger.endings.get(order.member.gpu) == "aborted"
             if not aborted and _checksum(array) != checksum:
                 advice = (
@@ -122,16 +139,16 @@ def _about(kind: str, order: Order, text: str) -> Finding:
     return Finding(f"Rank {gpu}'s {order.name}, {text}", (gpu,), order.number, order.site, kind)
 
 
-def _buffers(order: Order) -> list[tuple[bool, Array]]:
-    return [(written, array) for written, array in ((False, order.send), (True, order.recv)) if array.size]
+def _uses(orders: Iterable[Order]) -> Iterator[Use]:
+    for order in orders:
+        for array, written in ((order.send, False), (order.recv, True)):
+            if array.size:
+                start = array.ctypes.data
+                yield Use(Region(start, start + array.nbytes), array, written, order)
 
 
 def _is_to_itself(order: Order) -> bool:
-    return order.call.collective in ("send", "recv") and order.call.root == order.member.rank
-
-
-def _region(array: Array) -> Region:
-    return array.ctypes.data, array.nbytes
+    return order.call.collective in MESSAGES and order.call.root == order.member.rank
 
 
 def _checksum(array: Array) -> int:

@@ -1,7 +1,7 @@
 """Turns one rank's orders into the work of one launch: a kernel for each, and each channel's batches of teams."""
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import zip_longest
 
@@ -21,20 +21,21 @@ from ncclmini.runtime.orders import Message, Order
 
 PAIRS_PER_BATCH = 8  # a block shares its warps among so many sends, each with a receive
 
-Pair = tuple[Message | None, Message | None]
+Pair = tuple[Message | None, Message | None]  # a send and a receive of one round
+SetUp = str | tuple[int, int]  # all the connections of an algorithm, or the one from a sender to a receiver
 
 
 class Work:
     """The collectives come first, one after another. Then come the sends and receives, side by side.
 
-    `connections` maps each set-up that the work needs to the ranks that take part, and the order that asked.
+    `connections` maps each `SetUp` that the work needs to the ranks that take part, and the order that asked.
     """
 
     def __init__(self, member: Member, orders: Sequence[Order]) -> None:
         self.member, self.orders = member, orders
         self.kernels: list[Kernel] = []
         self.blocks: dict[int, deque[Batch]] = defaultdict(deque)
-        self.connections: dict[Hashable, tuple[Sequence[int], Order]] = {}
+        self.connections: dict[SetUp, tuple[Sequence[int], Order]] = {}
         self._open_rounds: dict[int, set[int]] = {}  # the rounds in each channel's last batch of messages
         collectives = [order for order in orders if order.is_collective]
         for index, plan in member.clique.plan(*[order.call for order in collectives]).items():
@@ -62,16 +63,8 @@ class Work:
         return [(number, turns[sweep, number]) for sweep, number in sorted(turns)]
 
     def _add_pair(self, number: int, pair: Pair) -> None:
-        teams: dict[int, Batch] = self._copy_to_self(*pair) if number == 0 else {}
-        for message in filter(None, pair) if number else ():
-            ends, unused = message.call.ends(self.member.rank), message.buffer[:0]
-            plan = self.member.clique.messages.plan(message.call, *ends)
-            buffers = (
-                (message.buffer, unused) if message.call.collective == "send" else (unused, message.buffer)
-            )
-            for channel, batch in self._new_kernel(message.order, plan, *buffers).items():
-                teams.setdefault(channel, []).extend(batch)
-            self.connections.setdefault(ends, (ends, message.order))
+        """In round 0 a rank's peer is itself."""
+        teams = self._copy_to_self(*pair) if number == 0 else self._with_peers(pair)
         for channel, batch in teams.items():
             rounds = self._open_rounds.get(channel)
             if rounds is None or number in rounds or len(rounds) == PAIRS_PER_BATCH:
@@ -79,6 +72,17 @@ class Work:
                 self.blocks[channel].append([])
             rounds.add(number)
             self.blocks[channel][-1] += batch
+
+    def _with_peers(self, pair: Pair) -> dict[int, Batch]:
+        teams: dict[int, Batch] = {}
+        for call, buffer, order in filter(None, pair):
+            ends, unused = call.ends(self.member.rank), buffer[:0]
+            plan = self.member.clique.messages.plan(call, *ends)
+            send, recv = (buffer, unused) if call.collective == "send" else (unused, buffer)
+            for channel, batch in self._new_kernel(order, plan, send, recv).items():
+                teams.setdefault(channel, []).extend(batch)
+            self.connections.setdefault(ends, (ends, order))
+        return teams
 
     def _copy_to_self(self, send: Message | None, recv: Message | None) -> dict[int, Batch]:
         if not (send and recv):
@@ -98,11 +102,21 @@ class Work:
         heads_on = partial(clique.planner.heads, plan.algorithm, rank)
         teams = record(algorithm, plan, clique.planner.channels, rank, in_place, heads_on)
         clique.steps += sum(len(team.steps) for team in teams)
-        where = self.member.gpu, clique.ledger.number, order.name, order.site, clique.planner.actors
-        entry = CallRecord(rank, order.number, plan, in_place, teams, *where)
+        call_record = CallRecord(
+            rank=rank,
+            number=order.number,
+            plan=plan,
+            in_place=in_place,
+            teams=teams,
+            gpu=self.member.gpu,
+            communicator=clique.ledger.number,
+            name=order.name,
+            site=order.site,
+            actors=clique.planner.actors,
+        )
         # A learner's algorithm may store in one place twice, and a direct write could come too early for that.
         registered = plan.algorithm != CUSTOM and self.member.has_registered(send, recv)
-        kernel = Kernel(entry, send, recv, order.op, partial(clique.pipe, plan.algorithm), registered)
+        kernel = Kernel(call_record, send, recv, order.op, partial(clique.pipe, plan.algorithm), registered)
         self.kernels.append(kernel)
         batches: dict[int, Batch] = {}
         for index, team in enumerate(teams):

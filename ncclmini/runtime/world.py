@@ -28,10 +28,10 @@ class HostCosts:
     node's other launches. Setting up a connection takes `connect`.
     """
 
-    launch: int
-    per_channel: int
-    locked: int
-    connect: int
+    launch: int = 0
+    per_channel: int = 0
+    locked: int = 0
+    connect: int = 0
 
     @classmethod
     def of(
@@ -41,19 +41,22 @@ class HostCosts:
         launch_us: float | None = None,
         connect_us: float | None = None,
     ) -> "HostCosts":
-        usual = (costs.launch_us, costs.launch_per_channel_us) if costs else (0, 0)
-        launch, per_channel = map(
-            to_ps, usual if launch_us is None else (quantity("launch_us", launch_us), 0)
-        )
-        connect = to_ps(
-            quantity("connect_us", CONNECT_US * bool(costs) if connect_us is None else connect_us)
-        )
+        """The machine's `costs`, but for the figures that the user gave. `launch_us` is the whole of a launch."""
+        launch = per_channel = connect = 0
+        if costs:
+            launch, per_channel = to_ps(costs.launch_us), to_ps(costs.launch_per_channel_us)
+            connect = to_ps(CONNECT_US)
+        if launch_us is not None:
+            launch, per_channel = to_ps(quantity("launch_us", launch_us)), 0
+        if connect_us is not None:
+            connect = to_ps(quantity("connect_us", connect_us))
         return cls(launch, per_channel, round(launch * _LOCKED_SHARE[planner.settings.launch]), connect)
 
     def of_launch(self, channels: int) -> tuple[int, int]:
         """How long one launch takes, and for how much of that the node's other launches must wait."""
         duration = self.launch + channels * self.per_channel
-        return duration, duration if self.locked == self.launch else self.locked
+        wholly_locked = self.locked == self.launch
+        return duration, (duration if wholly_locked else self.locked)
 
     def pace_us(self, channels: int, gpus_per_node: int) -> float:
         """The shortest time from one call to the next that a node's hosts can keep up."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ncclmini.hardware.fabric import Fabric
-from ncclmini.planning.heads import NETWORK, RANK
+from ncclmini.planning.heads import NETWORK
 from ncclmini.planning.planner import Planner
 from ncclmini.transports.costs import Costs
 from ncclmini.transports.ideal import ideal_route
@@ -25,7 +25,7 @@ class Wiring:
 
     def way(self, sender: int, receiver: int, channel: int, algorithm: str, purpose: str) -> Way:
         planner, cluster = self.planner, self.planner.cluster
-        if planner.actors.kind(max(sender, receiver)) != RANK:
+        if planner.actors.is_switch(sender) or planner.actors.is_switch(receiver):
             return self._way_of_switch(sender, receiver, algorithm)
         source, target = planner.gpus[sender], planner.gpus[receiver]
         if cluster.network:
@@ -38,8 +38,17 @@ class Wiring:
             return p2p_route(transport, node, f"P2P from {source} to {target}, {name}", self.costs)
         if transport.kind == "SHM":
             return shm_route(transport, node, self.costs)
-        options = planner.settings, self.costs, self.fabric, self.shared_qp
-        return NetConnection(cluster.node, transport, source, target, name, *options).route()
+        return NetConnection(
+            cluster.node,
+            transport,
+            source,
+            target,
+            name,
+            planner.settings,
+            self.costs,
+            self.fabric,
+            self.shared_qp,
+        ).route()
 
     def _way_of_switch(self, sender: int, receiver: int, algorithm: str) -> Way:
         planner, (rank, switch) = self.planner, sorted((sender, receiver))
@@ -47,8 +56,7 @@ class Wiring:
         assert hardware
         assert self.costs
         node, gpu = divmod(planner.gpus[rank], len(hardware.gpus))
+        to_switch = switch == receiver
         if planner.actors.kind(switch) == NETWORK:
-            return sharp_route(
-                hardware, node, planner.uplink(rank, algorithm), switch == receiver, self.costs
-            )
-        return nvswitch_route(hardware, node, gpu, switch == receiver, self.costs)
+            return sharp_route(hardware, node, planner.uplink(rank, algorithm), to_switch, self.costs)
+        return nvswitch_route(hardware, node, gpu, to_switch, self.costs)
