@@ -8,14 +8,15 @@ from ncclmini.engine.waits import Stuck, find_cycle
 
 _LONGEST_CIRCLE = 8  # that is spelt out
 
-Pending = list[tuple[Absence, list[int]]]
+Pending = list[tuple[Absence, list[int]]]  # missing calls, each with the ranks that could still make it
 
 
 def never_made(absence: Absence, gpus: Sequence[int], why: str = "") -> Finding:
     text, ranks = f"{named(gpus)} never made {absence.what}.{why}", tuple(gpus)
     if absence.alone:
         text += f" Only rank {absence.entry.gpu} made it, but every rank must make every collective call."
-        ranks = (absence.entry.gpu, *(() if ranks == absence.gpus else ranks))
+        all_lack_it = ranks == absence.gpus
+        ranks = (absence.entry.gpu,) if all_lack_it else (absence.entry.gpu, *ranks)
     return Finding(text, ranks, absence.number or absence.entry.number, absence.entry.site)
 
 
@@ -26,19 +27,26 @@ def wait_graph(edges: Iterable[tuple[int, Iterable[int]]]) -> dict[int, list[int
     return {rank: sorted(peers) for rank, peers in waiting.items()}
 
 
+def _running(stuck: list[Stuck]) -> set[int]:
+    """The communicators in whose kernels ranks are stuck."""
+    return {item.communicator for item in stuck if item.kind in ("data", "room")}
+
+
 def _needed(stuck: list[Stuck], ledgers: Sequence[Ledger]) -> set[int]:
     """The ranks that these wait for, and all the ranks of the communicators whose kernels they are in."""
-    running = {item.communicator for item in stuck if item.kind in ("data", "room")}
-    members = {gpu for number in running for gpu in ledgers[number].gpus}
+    members = {gpu for number in _running(stuck) for gpu in ledgers[number].gpus}
     return members | {peer for item in stuck for peer in item.peers}
 
 
 def holding_up(gpus: Sequence[int], stuck: list[Stuck], ledgers: Sequence[Ledger]) -> list[Stuck]:
     """The waits that bear on these GPUs. What other ranks do among themselves is beside the point."""
     reached = set(gpus)
-    while more := _needed(near := [item for item in stuck if item.rank in reached], ledgers) - reached:
-        reached |= more
-    return near
+    while True:
+        near = [item for item in stuck if item.rank in reached]
+        needed = _needed(near, ledgers)
+        if needed <= reached:
+            return near
+        reached |= needed
 
 
 def causes_of_hang(stuck: list[Stuck], ledgers: Sequence[Ledger], fates: Mapping[int, str]) -> list[Finding]:
@@ -93,7 +101,7 @@ def _deaths(stuck: list[Stuck], ledgers: Sequence[Ledger], fates: Mapping[int, s
 def _involved(stuck: list[Stuck], ledgers: Sequence[Ledger]) -> list[Ledger]:
     """The communicators that a stuck rank still uses, and first those in whose kernels ranks are stuck."""
     ranks = {item.rank for item in stuck}
-    running = {item.communicator for item in stuck if item.kind in ("data", "room")}
+    running = _running(stuck)
     used = [
         ledger
         for ledger in ledgers
@@ -105,7 +113,7 @@ def _involved(stuck: list[Stuck], ledgers: Sequence[Ledger]) -> list[Ledger]:
 def _mistakes(
     stuck: list[Stuck], ledgers: Sequence[Ledger], fates: Mapping[int, str]
 ) -> tuple[list[Finding], Pending]:
-    """What is wrong for certain; and the calls that are missing, with the ranks that could still make them."""
+    """What is wrong for certain, and what may yet come right."""
     ranks = {item.rank for item in stuck}
     causes, pending = [], []
     for ledger in _involved(stuck, ledgers):

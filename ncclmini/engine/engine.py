@@ -33,7 +33,7 @@ class Engine:
         self.max_kernels = max_kernels
         self.unfinished: dict[Task, None] = {}  # a set that keeps its order
         self.gpu_queues: dict[int, list[GpuTask]] = {}
-        self.locks_free_at: dict[int, int] = {}
+        self.locks_free_at: dict[int, int] = {}  # by node: see `Pause`
         self._queues = Queues(self.clock)
 
     def new_pipe(self, ends: Ends, way: Way, slot_sizes: Mapping[str, int], slowdown: float) -> Pipe:
@@ -48,8 +48,8 @@ class Engine:
 
         def report() -> None:
             nonlocal reported
-            advance(len(self.trace._steps) - reported)
-            reported = len(self.trace._steps)
+            advance(len(self.trace.step_journal) - reported)
+            reported = len(self.trace.step_journal)
 
         with np.errstate(all="ignore"):  # a GPU overflows and makes NaNs without a word
             self.clock.run(report)

@@ -12,7 +12,7 @@ from ncclmini.errors import Stall
 
 __all__ = ["DIED", "RETURNED", "explain"]
 
-_SHOWN = 8
+_CAUSES_SHOWN, _WAITS_SHOWN = 3, 8
 
 Report = TypeVar("Report", bound=Stall)
 
@@ -36,14 +36,15 @@ def explain(
     else:
         causes = causes_of_hang(stuck, ledgers, fates)
     lines = [headline]
-    for cause in causes[:3]:
-        elsewhere = cause.site and all(item.site != cause.site for item in stuck)
-        lines += [f"Cause: {cause.text}", *([f"  See {cause.site}"] if elsewhere else [])]
-    for site, items in groupby(stuck[:_SHOWN], lambda item: item.site):
+    for cause in causes[:_CAUSES_SHOWN]:
+        lines.append(f"Cause: {cause.text}")
+        if cause.site and all(item.site != cause.site for item in stuck):
+            lines.append(f"  See {cause.site}")
+    for site, items in groupby(stuck[:_WAITS_SHOWN], lambda item: item.site):
         lines += [f"At {site}"] if site else []
         lines += [f"  {item}" for item in items]
-    if len(stuck) > _SHOWN:
-        lines.append(f"  and {len(stuck) - _SHOWN} more, in .stuck")
+    if len(stuck) > _WAITS_SHOWN:
+        lines.append(f"  and {len(stuck) - _WAITS_SHOWN} more, in .stuck")
     report = kind("\n".join(lines), waiting)
     report.stuck, report.fates, report.trace = stuck, dict(fates), engine.trace
     if causes:

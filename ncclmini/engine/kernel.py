@@ -29,8 +29,8 @@ class Wait:
     team: Team
     number: int
     pipe: Pipe
-    for_data: bool
     size: int
+    for_data: bool
 
 
 class Slice(NamedTuple):
@@ -53,7 +53,7 @@ class Kernel:
         self.record = record
         self.waits: dict[int, Wait] = {}  # by the index of the team
         self._slotting = record.plan.slotting
-        self._dtype, self._ranks = send.dtype, record.plan.call.ranks
+        self._dtype, self._is_switch = send.dtype, record.actors.is_switch
         self._reducer = Reducer(record.plan.call, op, send.dtype, self._slotting.protocol)
         self._pipe = pipe
         self._registered = registered and self._slotting.protocol == "Simple"
@@ -75,7 +75,7 @@ class Kernel:
         steps = self._run_team(self.record.teams[index])
 
         def resume() -> None:
-            if not self._buffers:
+            if not self._buffers:  # the kernel was stopped
                 return
             wait = next(steps, None)
             if isinstance(wait, Wait):
@@ -86,7 +86,7 @@ class Kernel:
                     wait.pipe.wake_sender = resume
                 return
             self.waits.pop(index, None)
-            if wait:
+            if wait:  # the team is busy for so long
                 self._clock.after(wait, resume)
                 return
             self._teams_left -= 1
@@ -121,18 +121,18 @@ class Kernel:
         It yields what it waits for, or for how many picoseconds it is busy.
         """
         protocol, slots = self._slotting.protocol, self._slotting.slots_per_slice
-        clock, record, note_step = self._clock, self.record, self._trace._steps.note
+        clock, record, note_step = self._clock, self.record, self._trace.step_journal.note
         who = record.number, record.actors.in_trace(team.rank), team.channel, team.name
         for number, step, (sources, destinations, slices) in self._laid_out(team):
             began = clock.now
             for start, stop, size, busy, first in slices:
                 for pipe in destinations:
                     while not pipe.has_room(slots):
-                        yield Wait(team, number, pipe, False, size)
+                        yield Wait(team, number, pipe, size, for_data=False)
                 received = []
                 for pipe in sources:
                     while (payload := pipe.poll(protocol, size, slots)) is None:
-                        yield Wait(team, number, pipe, True, size)
+                        yield Wait(team, number, pipe, size, for_data=True)
                     received.append(payload)
                 payload = self._compute(team, step, start, stop, received) if size else NO_BYTES
                 for pipe in destinations:
@@ -146,7 +146,8 @@ class Kernel:
     def _compute(self, team: Team, step: Step, start: int, stop: int, received: list[Bytes]) -> Bytes:
         """Reduce one slice, and store it if asked to. The result is the FIFOs' to keep, so it is in no buffer."""
         buffers = self._buffers[team.channel]
-        if step.reads or len(received) > 1 or step.sources[0] >= self._ranks:
+        # Even a lone message needs work if it is a switch's total: a switch cannot divide, as an average must.
+        if step.reads or len(received) > 1 or self._is_switch(step.sources[0]):
             value = self._reduce(team, step, start, stop, [data.view(self._dtype) for data in received])
             payload = value.view(BYTE)
         else:  # passed on as it came
@@ -182,7 +183,7 @@ class Kernel:
             value = (
                 reducer.prepare_and_fold([local, *received]) if fused else reducer.fold([local, *received])
             )
-        # What came from a switch counts as reduced: a switch cannot divide, so whoever stores its total does.
+        # Whoever reduces into the output has the finished total.
         if received and step.writes and step.writes[0].buffer == OUTPUT:
             value = reducer.finish(value)
         return value
@@ -234,8 +235,11 @@ class Kernel:
                 and [span.buffer for span in step.writes] == [OUTPUT]
             )
             for start, stop in self._slotting.slices(step.length, self._dtype.itemsize):
-                pieces = _pieces(step.writes, self._buffers[channel], start, stop)
-                yield next(pieces)[1].view(np.uint8) if as_it_is else None
+                if as_it_is:
+                    _, place = next(_pieces(step.writes, self._buffers[channel], start, stop))
+                    yield place.view(BYTE)
+                else:
+                    yield None
 
 
 def _pieces(
@@ -249,7 +253,8 @@ def _pieces(
 
 def _peers(team: Team) -> tuple[list[int], list[int]]:
     sources = {peer for step in team.steps for peer in step.sources}
-    return sorted(sources), sorted({peer for step in team.steps for peer in step.destinations})
+    destinations = {peer for step in team.steps for peer in step.destinations}
+    return sorted(sources), sorted(destinations)
 
 
 def _scratch_lengths(teams: list[Team]) -> dict[int, int]:

@@ -32,7 +32,9 @@ class SharedLink:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._served, self._since, self._crowd, self._joined = 0.0, 0, 0.0, 0
+        self._served, self._since = 0.0, 0  # and when that was last brought up to date
+        self._crowd = 0.0  # the weights of the messages on the link
+        self._joined = 0  # numbers the messages, so that of two that end together the earlier leaves first
         self._messages: list[tuple[float, int, float, Lane]] = []  # a heap, by the `served` that ends each
         self._alarm: int | None = None
 
@@ -80,6 +82,8 @@ class Use(NamedTuple):
     weight: float = 1.0
 
 
+# A message: its leg, its bytes, how many it counts as, when it will be written, and whom to call with what.
+# A plain tuple, since a run makes millions.
 Waiting = tuple["SharedLeg", int, int, int, Callable[..., object], tuple[Any, ...]]
 
 

@@ -3,17 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import permutations, zip_longest
 from typing import NamedTuple
 
 from ncclmini.engine.ledger import Entry, Finding, Ledger, named
 from ncclmini.planning.call import EXCHANGES, MESSAGES, TYPE_SIZES, Call
+from ncclmini.units import format_count
 
 _ASPECTS: dict[str, Callable[[Call], str]] = {
     "collective": lambda call: f"called {call.collective}",
-    "count": lambda call: (
-        f"passed {call.count:,} element{'s' * (call.count != 1)}{' a block' * (call.blocks > 1)}"
-    ),
+    "count": lambda call: f"passed {format_count(call.count, 'element')}{' a block' * (call.blocks > 1)}",
     "dtype": lambda call: f"passed {call.dtype}",
     "op": lambda call: f"passed op={call.op}",
     "root": lambda call: f"passed root={call.root}",
@@ -30,6 +29,13 @@ class Absence(NamedTuple):
     what: str
     entry: Entry
     alone: bool = False  # of three ranks or more, only the entry's made this call
+
+
+class _Spare(NamedTuple):
+    """A send or a receive that its `peer` does not answer."""
+
+    entry: Entry
+    peer: int
 
 
 def compare(ledger: Ledger, *, only_traffic: bool = False) -> list[Finding | Absence]:
@@ -56,15 +62,19 @@ def compare(ledger: Ledger, *, only_traffic: bool = False) -> list[Finding | Abs
 
 def wrong_peer(ledger: Ledger) -> Finding | None:
     """One rank has a message too many with one peer, and just such a message too few with another."""
-    spare = []
-    for pair, (sends, recvs) in _message_pairs(ledger).items():
+    spares = []
+    for (sender, receiver), (sends, recvs) in _message_pairs(ledger).items():
         if len(sends) != len(recvs):
             fewer, more = sorted((sends, recvs), key=len)
+            if len(more) - len(fewer) > 1:
+                return None
             index = next((i for i, entry in enumerate(fewer) if _load(entry) != _load(more[i])), len(fewer))
-            spare.append((more[index], pair[pair[0] == more[index].gpu], len(more) - len(fewer)))
-    for (stray, asked, surplus), (waiting, awaited, lack) in (spare, spare[::-1]) if len(spare) == 2 else ():
+            spares.append(_Spare(more[index], peer=receiver if more is sends else sender))
+    if len(spares) != 2:
+        return None
+    for (stray, asked), (waiting, awaited) in permutations(spares):
         kinds = {stray.call.collective, waiting.call.collective}
-        alike = surplus == lack == 1 and kinds == set(MESSAGES) and _load(stray) == _load(waiting)
+        alike = kinds == set(MESSAGES) and _load(stray) == _load(waiting)
         if alike and awaited == stray.gpu and asked != waiting.gpu:
             text = (
                 f"rank {asked} never made the {'receive' if stray.call.collective == 'send' else 'send'} for rank "
@@ -97,12 +107,12 @@ def _compare_collectives(
     for index, row in enumerate(zip_longest(*histories)):
         made = [entry for entry in row if entry]
         if len({key(call) for call in {entry.call for entry in made}}) > 1:
-            return _difference(ledger, made, {rest[0].gpu: rest for h in histories if (rest := h[index:])})
+            remaining = {history[0].gpu: history[index:] for history in histories if history[index:]}
+            return _difference(ledger, made, remaining)
         if len(made) < len(row):
             absent = tuple(gpu for gpu, entry in zip(ledger.gpus, row, strict=True) if not entry)
-            return Absence(
-                absent, made[0].number, f"{made[0]}{ledger.suffix}", made[0], len(made) == 1 < len(absent)
-            )
+            alone = len(made) == 1 and len(absent) > 1
+            return Absence(absent, made[0].number, f"{made[0]}{ledger.suffix}", made[0], alone)
     return None
 
 
@@ -140,9 +150,9 @@ def _message_pairs(ledger: Ledger) -> Pairs:
     for entries in ledger.entries.values():
         for entry in entries:
             for message in entry.messages:
-                peer, receives = ledger.gpus[message.root or 0], message.collective == "recv"
-                pair = (peer, entry.gpu) if receives else (entry.gpu, peer)
-                pairs.setdefault(pair, ([], []))[receives].append(entry)
+                peer, sending = ledger.gpus[message.root or 0], message.collective == "send"
+                sends, recvs = pairs.setdefault((entry.gpu, peer) if sending else (peer, entry.gpu), ([], []))
+                (sends if sending else recvs).append(entry)
     return pairs
 
 

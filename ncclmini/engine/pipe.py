@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from typing import NamedTuple
 
 from ncclmini.engine.clock import Clock
 from ncclmini.engine.history import Transfer
@@ -36,13 +37,13 @@ class Pipe(Connection):
         self.on_overflow: Callable[[int, int], None] | None = None
         self.after = clock.after
         self._way, self._clock, self._queues, self._slowdown = way, clock, queues, slowdown
-        self._trace, self._note_hop = trace, trace._hops.note
+        self._trace, self._note_hop = trace, trace.hop_journal.note
         self._note = trace.open_connection(ends, slot_sizes, way.transport).extend
         self._legs: dict[Stage, Leg] = {}
-        self._landed: list[Transfer | None] = [None] * SLOTS
+        self._landed: list[Transfer | None] = [None] * SLOTS  # the latest in each slot
         self._addresses: dict[int, Bytes] = {}  # by step: where in a registered output a slice belongs
         self._copies = {protocol: _local_stages(*way.local_copies(protocol)) for protocol in slot_sizes}
-        self._tears = way.atomic_bytes < 128
+        self._tears = way.atomic_bytes < 128  # a line of LL128, the largest store that any protocol relies on
         # Bytes that have been read are kept only if they could be read again by mistake. Old flags hide them,
         # unless a line tears. Simple has no flags, so it needs the right size, and a tail that never comes early.
         self._keeps = {
@@ -67,7 +68,7 @@ class Pipe(Connection):
         wire, step, now = PROTOCOLS[protocol].write(self, payload), self.send_step, self._clock.now
         ends, size, wire_size = self.ends, payload.size, wire.size
         transfer = Transfer(
-            ends[0], ends[1], ends[2], protocol, step, slots, chunk, size, wire_size, now, now
+            ends.sender, ends.receiver, ends.channel, protocol, step, slots, chunk, size, wire_size, now, now
         )
         end = self.send_step = step + slots
         self._trace.add_transfer(transfer, wire)
@@ -104,7 +105,7 @@ class Pipe(Connection):
         step = self.recv_step
         landed = self._landed[step % SLOTS]
         if landed and landed.step == step and not landed.direct:
-            if last_copy := self._copies[landed.protocol][1]:
+            if last_copy := self._copies[landed.protocol].last:
                 self._note_local(last_copy, landed)
             if not self._keeps[landed.protocol]:
                 self.fifos[landed.protocol].forget(step, landed.wire_size)
@@ -134,7 +135,7 @@ class Pipe(Connection):
 
     def aim(self, parcel: Parcel) -> None:
         parcel.record.direct = parcel.direct
-        if not parcel.direct and (first_copy := self._copies[parcel.protocol][0]):
+        if not parcel.direct and (first_copy := self._copies[parcel.protocol].first):
             self._note_local(first_copy, parcel.record)
         self._note((self._clock.now, "send", parcel.record))
 
@@ -198,7 +199,15 @@ class Pipe(Connection):
             wake()
 
 
-@cache
-def _local_stages(first: str, last: str) -> tuple[Stage | None, Stage | None]:
+class _LocalCopies(NamedTuple):
     """The sender's write and the receiver's read of a FIFO in its own memory, where they have a name."""
-    return Stage(first, target=SENDER) if first else None, Stage(last, source=RECEIVER) if last else None
+
+    first: Stage | None
+    last: Stage | None
+
+
+@cache
+def _local_stages(first: str, last: str) -> _LocalCopies:
+    return _LocalCopies(
+        Stage(first, target=SENDER) if first else None, Stage(last, source=RECEIVER) if last else None
+    )

@@ -1,7 +1,7 @@
 """The record of a run: every call, step and message, and every change to every FIFO."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from ncclmini.engine.journal import Journal
 from ncclmini.engine.site import Site
 from ncclmini.errors import InvalidArgument
 from ncclmini.planning.heads import SWITCH_NAMES, Actors
-from ncclmini.planning.log_lines import log_lines
+from ncclmini.planning.log_lines import Line, log_lines
 from ncclmini.planning.plan import Plan
 from ncclmini.planning.planner import Planner
 from ncclmini.protocols.fifo import NO_BYTES, Bytes
@@ -128,17 +128,19 @@ class Trace:
         self.planners: list[Planner] = []  # by communicator
         self.transports: dict[Ends, str] = {}  # as named in NCCL's log
         self.transfers: list[Transfer] = []
-        self._steps, self._hops = Journal(_step_record, 5), Journal(Hop, len(Hop._fields))
+        # The engine writes in these. Read `steps` and `hops`.
+        self.step_journal = Journal(_step_record, width=5)
+        self.hop_journal = Journal(Hop, width=len(Hop._fields))
         self._connections: dict[Ends, tuple[Mapping[str, int], FifoLog]] = {}
         self._room = float("inf") if keep_slots else KEPT_BYTES
 
     @property
     def steps(self) -> list[StepRecord]:
-        return self._steps.records()
+        return self.step_journal.records()
 
     @property
     def hops(self) -> list[Hop]:
-        return self._hops.records()
+        return self.hop_journal.records()
 
     @property
     def time_us(self) -> float:
@@ -173,18 +175,14 @@ class Trace:
         gpus = self.planners[0].gpus if self.planners else range(0)
         if rank is not None and rank not in gpus:
             raise InvalidArgument(f"rank must be None or from 0 to {len(gpus) - 1}, not {rank!r}.")
-        named = set(str(subsystems).upper().removeprefix("^").split(","))
-        lines = []
-        for gpu in gpus if rank is None else [rank]:
-            node, device = divmod(gpu, self.planners[0].cluster.gpus_per_node)
-            for number, planner in enumerate(self.planners):
-                plans = [call.plan for call in self.calls if (call.gpu, call.communicator) == (gpu, number)]
-                for kind, text in (
-                    log_lines(planner, planner.gpus.index(gpu), plans) if gpu in planner.gpus else ()
-                ):
-                    if bool(named & {kind, "ALL"}) != str(subsystems).startswith("^"):
-                        lines.append(f"node{node}:{1000 + gpu}:{1000 + gpu} [{device}] NCCL INFO {text}")
-        return "\n".join(lines)
+        listed = set(str(subsystems).upper().removeprefix("^").split(","))
+        inverted = str(subsystems).startswith("^")
+        return "\n".join(
+            line
+            for gpu in (gpus if rank is None else [rank])
+            for subsystem, line in self._log_of(gpu)
+            if (subsystem in listed or "ALL" in listed) != inverted
+        )
 
     def bytes_per_link(self) -> dict[str, int]:
         """What each link carried in its one direction, flags included. The busiest comes first."""
@@ -213,9 +211,8 @@ class Trace:
                 f"Some (sender, receiver, channel) that were used: {some}."
             )
         ends = hops[0].ends
-        steps = sorted({hop.step for hop in hops if hop.ends == ends})[
-            : whole_number("messages", messages, minimum=1)
-        ]
+        count = whole_number("messages", messages, minimum=1)
+        steps = sorted({hop.step for hop in hops if hop.ends == ends})[:count]
         first = [hop for hop in hops if hop.ends == ends and hop.step in steps]
         source, target = (self.switch_name(end) or f"rank {end}" for end in (sender, receiver))
         title = (
@@ -252,8 +249,17 @@ class Trace:
             transfer.wire = wire if wire.size else NO_BYTES
         self.transfers.append(transfer)
 
+    def _log_of(self, gpu: int) -> Iterator[Line]:
+        node, device = divmod(gpu, self.planners[0].cluster.gpus_per_node)
+        process = 1000 + gpu  # a made-up id, which is its thread's too
+        for number, planner in enumerate(self.planners):
+            if gpu in planner.gpus:
+                plans = [call.plan for call in self.calls if (call.gpu, call.communicator) == (gpu, number)]
+                for subsystem, text in log_lines(planner, planner.gpus.index(gpu), plans):
+                    yield subsystem, f"node{node}:{process}:{process} [{device}] NCCL INFO {text}"
+
     def __repr__(self) -> str:
-        counts = f"{len(self._steps):,} steps and {len(self.transfers):,} messages"
+        counts = f"{len(self.step_journal):,} steps and {len(self.transfers):,} messages"
         return f"<trace: {counts} in {format_time(self.time_us)}, {self.time_label}>"
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:

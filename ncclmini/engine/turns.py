@@ -18,14 +18,15 @@ class Diary:
     def first_gap(self, start: int, duration: int) -> int:
         edges = self._edges
         index = bisect_right(edges, start)
+        # An odd index lies within a booking, and an even one in the gap before it.
         while index < len(edges) and (index % 2 or start + duration > edges[index]):
-            index |= 1
+            index |= 1  # on to that booking's end
             start, index = edges[index], index + 1
         return start
 
     def occupy(self, now: int, start: int, stop: int) -> None:
         edges = self._edges
-        del edges[: bisect_right(edges, now) & ~1]
+        del edges[: bisect_right(edges, now) // 2 * 2]  # the bookings that are over
         for edge in (start, stop):
             index = bisect_right(edges, edge)
             if index and edges[index - 1] == edge:

@@ -34,7 +34,8 @@ def stuck_in(tasks: Iterable[Task]) -> list[Stuck]:
     found: dict[Stuck, None] = {}
     tasks = [task for task in tasks if not task.cancelled]
     for task in tasks:
-        found |= dict.fromkeys(_what_holds(task) if task.ready else ())
+        if task.ready:
+            found |= dict.fromkeys(_what_holds(task))
     active = {task.gpu for task in tasks if task.ready}
     for task in tasks:
         if task.gpu in active or not task.name:
@@ -85,9 +86,9 @@ def _kernels_waits(launch: Launch) -> Iterator[Stuck]:
             kind = "data" if data_from else "room"
             coming = [pipe.ends.sender for pipe in empty if pipe.send_step > pipe.recv_step]
             coming += [pipe.ends.receiver for pipe in full if pipe.head < pipe.recv_step]
-            where = record.site, record.communicator
+            on_its_way = _behind(coming, launch.gpu, everyone)
             yield Stuck(
-                launch.gpu, kind, record.name, peers, detail, *where, _behind(coming, launch.gpu, everyone)
+                launch.gpu, kind, record.name, peers, detail, record.site, record.communicator, on_its_way
             )
 
 
@@ -118,7 +119,11 @@ def find_cycle(waiting: dict[int, list[int]]) -> list[int]:
     while loose := [rank for rank, peers in core.items() if not any(peer in core for peer in peers)]:
         for rank in loose:
             del core[rank]
-    walk = [min(core)] if core else []
-    while walk and (following := next(peer for peer in core[walk[-1]] if peer in core)) not in walk:
-        walk.append(following)
-    return walk[walk.index(following) :] if walk else []
+    if not core:
+        return []
+    # Each rank that is left waits for another of them, so a walk must come back on itself.
+    walk, rank = [], min(core)
+    while rank not in walk:
+        walk.append(rank)
+        rank = next(peer for peer in core[rank] if peer in core)
+    return walk[walk.index(rank) :]

@@ -9,10 +9,8 @@ from ncclmini.planning.chunks import SLOTS
 from ncclmini.protocols.fifo import Bytes, Connection, padded
 from ncclmini.units import round_up
 
-DATA, STORE = (
-    np.dtype("<u4"),
-    np.dtype("<u8"),
-)  # a store has the data in its low half, and the flag in its high
+# A store has the data in its low half, and the flag in its high.
+DATA, STORE = np.dtype("<u4"), np.dtype("<u8")
 
 
 def flag(step: int) -> int:

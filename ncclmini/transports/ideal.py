@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from ncclmini.hardware.cluster import IdealNetwork
 from ncclmini.transports.route import Stage
-from ncclmini.transports.shared_fifo import Route
+from ncclmini.transports.shared_fifo import FifoRoute
 
 
-def ideal_route(network: IdealNetwork, sender: int, receiver: int) -> Route:
+def ideal_route(network: IdealNetwork, sender: int, receiver: int) -> FifoRoute:
     port = network.port
     ports = replace(port, name=f"GPU {sender} out"), replace(port, name=f"GPU {receiver} in", latency_us=0.0)
     flight_us = port.latency_us if network.overheads else 0.0
-    return Route(
+    return FifoRoute(
         transport="ideal",
         stages=(Stage("wire", ports),),
         # A fence waits to hear that the data has landed, and only then can the tail set out: a round trip.

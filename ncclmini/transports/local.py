@@ -5,16 +5,17 @@ from ncclmini.hardware.paths import Path
 from ncclmini.planning.transport import Transport
 from ncclmini.transports.costs import Costs
 from ncclmini.transports.route import RECEIVER, SENDER, Stage
-from ncclmini.transports.shared_fifo import Route
+from ncclmini.transports.shared_fifo import FifoRoute
 from ncclmini.transports.wires import flight_us, links_of
 
 # A CPU is built to serve its own memory. It passes one device's traffic on to another at a fraction of that rate.
 PEER_SHARE_ACROSS_SOCKETS = 1 / 3
 
 
-def p2p_route(transport: Transport, node: int, name: str, costs: Costs) -> Route:
+def p2p_route(transport: Transport, node: int, name: str, costs: Costs) -> FifoRoute:
     (path,) = transport.paths
-    links, flight = links_of(path, node, costs.nvlink_share) + _forwarding(path, node), flight_us(path, costs)
+    links = links_of(path, node, costs.nvlink_share) + _forwarding(path, node)
+    flight = flight_us(path, costs)
     shortcut = Stage("sender writes the receiver's buffer", links, flight, lane=name)
     read = Stage("receiver reads the FIFO in the sender's memory", links, flight, lane=name)
     last_copy = ""
@@ -27,7 +28,7 @@ def p2p_route(transport: Transport, node: int, name: str, costs: Costs) -> Route
     else:
         stages = (Stage("sender writes the FIFO in the receiver's memory", links, flight, lane=name),)
         last_copy = "receiver reads the FIFO in its own memory"
-    return Route(
+    return FifoRoute(
         transport=transport.name,
         stages=stages,
         # The shortcut shares the lane of the usual crossing, so that it cannot overtake an earlier slice.
@@ -39,7 +40,7 @@ def p2p_route(transport: Transport, node: int, name: str, costs: Costs) -> Route
     )
 
 
-def shm_route(transport: Transport, node: int, costs: Costs) -> Route:
+def shm_route(transport: Transport, node: int, costs: Costs) -> FifoRoute:
     """No CPU copies anything: the two kernels write and read the host's memory themselves."""
     there, onward = transport.paths
     out, back = flight_us(there, costs), flight_us(onward, costs)
@@ -58,7 +59,7 @@ def shm_route(transport: Transport, node: int, costs: Costs) -> Route:
             "host memory",
         ),
     )
-    return Route(
+    return FifoRoute(
         transport=transport.name, stages=stages, fence_us=costs.fence_us + 2 * out, credit_us=out + back
     )
 

@@ -77,7 +77,7 @@ class NetConnection:
             SENDER,
         )
         if protocol == "LL":
-            reader = self._proxy(self._drivers[0], 0, self.costs.flag_rate)
+            reader = self._proxy(self._driver, 0, self.costs.flag_rate)
             announce = Stage("flags are complete", (reader,), 0, SENDER, SEND_PROXY, copy=False)
         else:
             fence_us = 2 * PCIE_US + (self.costs.fence_us if protocol == "Simple" else 0)
@@ -94,7 +94,9 @@ class NetConnection:
         return Places(fill, announce, drain)
 
     def _socket(self) -> SocketStages:
-        writer, reader = (self._proxy(gpu, SOCKET_CALL_US, SOCKET_COPY_BANDWIDTH) for gpu in self._drivers)
+        writer, reader = (
+            self._proxy(gpu, SOCKET_CALL_US, SOCKET_COPY_BANDWIDTH) for gpu in (self._driver, self.receiver)
+        )
         return SocketStages(
             Stage("send() copies into the socket", (writer,), 0, SEND_PROXY, SEND_PROXY),
             Stage("TCP", self._crossing("Simple", self.name), TCP_US, SEND_PROXY, RECV_PROXY),
@@ -110,28 +112,23 @@ class NetConnection:
         # A clear-to-send is too small to queue for a link, unless it stands behind data in one QP.
         lane = self._lane(self.receiver, self.sender, 0) if self.shared_qp else ""
         gpu = self.hardware.gpus[self.receiver % len(self.hardware.gpus)]
-        unordered = gpu.compute_capability < 90 or gpu.c2c_bandwidth
-        flushes = (unordered or setting("NCCL_NET_FORCE_FLUSH", 0)) and not setting(
-            "NCCL_GDR_FLUSH_DISABLE", 0
-        )
+        unordered = gpu.compute_capability < 90 or gpu.c2c_bandwidth  # a completion can overtake its data
+        wants_flush = unordered or setting("NCCL_NET_FORCE_FLUSH", 0)
+        flushes = wants_flush and not setting("NCCL_GDR_FLUSH_DISABLE", 0)
         settle = Stage("the write reaches GPU memory", (), SETTLE_US, RECV_PROXY, RECEIVER, copy=False)
         # On PCIe a read cannot overtake the writes before it, and its answer still has to come back.
         flush = Stage("RDMA_READ to flush", (), SETTLE_US + PCIE_US, RECV_PROXY, RECV_PROXY, copy=False)
+        poster = self._proxy(self._driver, self.costs.post_us)
         return VerbsStages(
-            Stage("clear to send", (), self.costs.network_us, RECV_PROXY, SEND_PROXY, lane, copy=False),
-            Stage(
-                "isend",
-                (self._proxy(self._drivers[0], self.costs.post_us),),
-                0,
-                SEND_PROXY,
-                SEND_PROXY,
-                copy=False,
+            clear_to_send=Stage(
+                "clear to send", (), self.costs.network_us, RECV_PROXY, SEND_PROXY, lane, copy=False
             ),
-            tuple(self._queue_pair(number) for number in range(count)),
-            bool(setting("NCCL_IB_SPLIT_DATA_ON_QPS", 0)),
-            setting("NCCL_IB_AR_THRESHOLD", 8192) if adaptive else math.inf,
-            settle if unordered and self.transport.gdr_recv else None,
-            flush if flushes and self.transport.gdr_recv else None,
+            post=Stage("isend", (poster,), 0, SEND_PROXY, SEND_PROXY, copy=False),
+            queue_pairs=tuple(self._queue_pair(number) for number in range(count)),
+            split_on_queue_pairs=bool(setting("NCCL_IB_SPLIT_DATA_ON_QPS", 0)),
+            close_above=setting("NCCL_IB_AR_THRESHOLD", 8192) if adaptive else math.inf,
+            settle=settle if unordered and self.transport.gdr_recv else None,
+            flush=flush if flushes and self.transport.gdr_recv else None,
         )
 
     def _queue_pair(self, number: int) -> QueuePair:
@@ -165,7 +162,7 @@ class NetConnection:
 
     def _send_fifo(self, protocol: str) -> str:
         """The proxy itself polls LL's flags, so that FIFO is in host memory even with GPUDirect RDMA."""
-        gpu = self._gpu(self._drivers[0])
+        gpu = self._gpu(self._driver)
         return gpu if self.transport.gdr_send and protocol != "LL" else self.hardware.cpu_of(gpu)
 
     @cached_property
@@ -174,9 +171,9 @@ class NetConnection:
         return gpu if self.transport.gdr_recv else self.hardware.cpu_of(gpu)
 
     @property
-    def _drivers(self) -> tuple[int, int]:
-        """The GPUs whose proxies do the work. With PXN, the relay's sends."""
-        return self.sender if self.transport.relay is None else self.transport.relay, self.receiver
+    def _driver(self) -> int:
+        """The GPU whose proxy sends: the sender or, with PXN, the relay."""
+        return self.sender if self.transport.relay is None else self.transport.relay
 
     @property
     def _nics(self) -> tuple[int, int]:

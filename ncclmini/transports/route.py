@@ -43,7 +43,7 @@ class Parcel:
     size: int
     first_slice: bool
     direct: bool
-    record: Any
+    record: Any  # its `Transfer` in the trace, which only the engine looks at
     writing: int
 
 
@@ -112,18 +112,18 @@ class Itinerary:
 class Way:
     """How one connection runs. `transport` is its name in NCCL's log.
 
-    `first_copy` and `last_copy` name a kernel's write or read of a FIFO in its own memory, which crosses no link.
+    `last_copy` names the receiving kernel's read of the FIFO, if that is in its own memory and so crosses no link.
     """
 
     transport: str
-    first_copy: str = ""
     last_copy: str = ""
     atomic_bytes: int = 128
     overheads: bool = True  # False: only payload takes bandwidth, and a chunk's slices are one message
     tail_follows_data: bool = True  # False: the receiver may hear of a slice before its bytes have landed
 
     def local_copies(self, protocol: str) -> tuple[str, str]:
-        return self.first_copy, self.last_copy
+        """The names of the sender's write and the receiver's read, where they cross no link."""
+        return "", self.last_copy
 
     def open(self, port: Port) -> Carrier:
         raise NotImplementedError

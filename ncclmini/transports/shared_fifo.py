@@ -10,7 +10,7 @@ from ncclmini.units import to_ps
 
 
 @dataclass(frozen=True, kw_only=True)
-class Route(Way):
+class FifoRoute(Way):
     """`shortcut` replaces the `stages` where registered buffers let the sender write the receiver's output.
 
     `read` replaces them where Simple's FIFO is at the sender. LL and LL128 always write, because their receiver
@@ -40,7 +40,7 @@ class Route(Way):
 
 
 class SharedFifo:
-    def __init__(self, route: Route, port: Port) -> None:
+    def __init__(self, route: FifoRoute, port: Port) -> None:
         self._route, self._port = route, port
         self._fence, self._credit_flight = to_ps(route.fence_us), to_ps(route.credit_us)
         self._stages = {protocol: route.stages_of(protocol) for protocol in PROTOCOLS}
@@ -75,7 +75,8 @@ class SharedFifo:
         self._port.aim(parcel)
         stages = (route.shortcut,) if parcel.direct and route.shortcut else self._stages[parcel.protocol]
         then = partial(self._go_on, stages[1:]) if len(stages) > 1 else self._arrive
-        self._port.set_out(stages[0], parcel, then, route.overheads or parcel.first_slice)
+        messages = 1 if route.overheads or parcel.first_slice else 0  # without overheads, one for each chunk
+        self._port.set_out(stages[0], parcel, then, messages)
 
     def _go_on(self, stages: tuple[Stage, ...], parcel: Parcel) -> None:
         if stages:

@@ -5,13 +5,13 @@ from ncclmini.hardware.node import Node
 from ncclmini.planning.transport import Transport
 from ncclmini.transports.costs import Costs
 from ncclmini.transports.route import RECEIVER, SENDER, Stage
-from ncclmini.transports.shared_fifo import Route
+from ncclmini.transports.shared_fifo import FifoRoute
 from ncclmini.transports.wires import flight_us, links_of, nic_port
 
 SWITCH = "switch"
 
 
-def nvswitch_route(hardware: Node, node: int, gpu: int, to_switch: bool, costs: Costs) -> Route:
+def nvswitch_route(hardware: Node, node: int, gpu: int, to_switch: bool, costs: Costs) -> FifoRoute:
     """Half of the way from one GPU to another."""
     ends = f"gpu{gpu}", NVSWITCH
     path = hardware.path(*(ends if to_switch else ends[::-1]))
@@ -21,7 +21,7 @@ def nvswitch_route(hardware: Node, node: int, gpu: int, to_switch: bool, costs: 
     return _route("NVLS", Stage("NVSwitch to the GPU", links, flight, SWITCH, RECEIVER), costs)
 
 
-def sharp_route(hardware: Node, node: int, transport: Transport, to_switch: bool, costs: Costs) -> Route:
+def sharp_route(hardware: Node, node: int, transport: Transport, to_switch: bool, costs: Costs) -> FifoRoute:
     """Half of `transport`, which leads from this GPU to its like in another node."""
     path = transport.paths[0 if to_switch else 1]
     links, flight = links_of(path, node, costs.nvlink_share), flight_us(path, costs) + costs.network_us / 2
@@ -34,7 +34,7 @@ def sharp_route(hardware: Node, node: int, transport: Transport, to_switch: bool
     return _route("COLLNET/SHARP", stage, costs)
 
 
-def _route(name: str, stage: Stage, costs: Costs) -> Route:
+def _route(name: str, stage: Stage, costs: Costs) -> FifoRoute:
     """Only a GPU fences."""
     fence_us = 2 * stage.latency_us + (costs.fence_us if stage.source == SENDER else 0)
-    return Route(transport=name, stages=(stage,), fence_us=fence_us, credit_us=stage.latency_us)
+    return FifoRoute(transport=name, stages=(stage,), fence_us=fence_us, credit_us=stage.latency_us)

@@ -72,7 +72,7 @@ class Verbs:
         """A message takes the next QP in turn, or is cut into a share for each."""
         stages, move = self._stages, self._port.move
         pairs = stages.queue_pairs if stages.split_on_queue_pairs else (next(self._turns),)
-        share = round_up(ceil_div(parcel.size, len(pairs)), 128)
+        share = round_up(ceil_div(parcel.size, len(pairs)), 128)  # so that no line of LL128 is cut in two
         self._writes_left[parcel] = len(pairs)
         written = partial(self._written, parcel)
         for index, pair in enumerate(pairs):

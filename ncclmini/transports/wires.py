@@ -20,7 +20,9 @@ def links_of(path: Path, node: int, nvlink_share: float) -> tuple[Link, ...]:
 
 def flight_us(path: Path, costs: Costs) -> float:
     kinds = {wire.kind for wire in path.wires}
-    return 0.0 if not kinds else costs.nvlink_us if kinds <= {"NVLink", "C2C"} else PCIE_US
+    if not kinds:
+        return 0.0
+    return costs.nvlink_us if kinds <= {"NVLink", "C2C"} else PCIE_US
 
 
 def nic_port(hardware: Node, node: int, nic: int, way: str, costs: Costs) -> Link:
