@@ -63,6 +63,16 @@ def round_up(amount: int, multiple: int) -> int:
     return ceil_div(amount, multiple) * multiple
 
 
+def power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
+
+
+def leading_bits(amount: int, bits: int) -> int:
+    """`amount`, rounded down to so many significant bits."""
+    dropped = max(amount.bit_length() - bits, 0)
+    return amount >> dropped << dropped
+
+
 def whole_number(what: str, value: object, minimum: int = 0) -> int:
     """`value` as an int, if it is one of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:

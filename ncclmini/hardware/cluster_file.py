@@ -55,7 +55,9 @@ def write(path: FileName, name: str, nodes: int, node: Node, *, overwrite: bool)
 def _line(part: Any) -> str:
     """A device's fields, less the ones that say nothing."""
     values = {field.name: (getattr(part, field.name), field.default) for field in fields(part)}
-    kept = {key: value for key, (value, default) in values.items() if not (value is default is None)}
+    kept = {
+        key: value for key, (value, default) in values.items() if value is not None or default is not None
+    }
     return json.dumps(kept, default=lambda numpy_number: numpy_number.item())
 
 

@@ -8,7 +8,7 @@ from itertools import permutations
 from ncclmini.errors import InvalidArgument, unknown_name
 from ncclmini.hardware.devices import LOCAL_BANDWIDTH, NVSWITCH, Cpu, Gpu, Nic, NvLink, PcieDevice, Switch
 from ncclmini.hardware.paths import Path, Wire, kind_of, path_along, ways_from
-from ncclmini.units import whole_number
+from ncclmini.units import format_count, whole_number
 
 MAX_GPUS = 72  # the largest NVLink domain that is sold
 
@@ -105,8 +105,8 @@ class Node:
         return replace(self, nics=tuple(replace(nic, gbps=gbps) for nic in self.nics))
 
     def __repr__(self) -> str:
-        counts = {"GPU": len(self.gpus), "CPU": len(self.cpus), "NIC": len(self.nics)}
-        return f"<node: {', '.join(f'{n} {kind}' + 's' * (n != 1) for kind, n in counts.items())}>"
+        groups = {"GPU": self.gpus, "CPU": self.cpus, "NIC": self.nics}
+        return f"<node: {', '.join(format_count(len(group), kind) for kind, group in groups.items())}>"
 
     @cached_property
     def _ways(self) -> dict[str, dict[str, tuple[Wire, ...]]]:

@@ -24,11 +24,8 @@ _LARGEST_FLOAT = {
     "float64": (2 - 2**-52) * 2.0**1023,
 }
 OPERATORS = ("sum", "prod", "min", "max", "avg")
-EXCHANGES = (
-    "all_to_all",
-    "gather",
-    "scatter",
-)  # no algorithms of their own: just groups of sends and receives
+# These have no algorithms of their own: they are just groups of sends and receives.
+EXCHANGES = ("all_to_all", "gather", "scatter")
 COLLECTIVES = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter", *EXCHANGES)
 TIMED = (*COLLECTIVES, "send_recv")  # nccl-tests also times every rank sending to the next
 MESSAGES = ("send", "recv")

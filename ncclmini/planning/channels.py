@@ -42,7 +42,7 @@ class Lane:
 def ring_route(graph: Graph, lane: Lane, node: int) -> Route:
     """Routes that cross from one NIC to another come in pairs. Odd nodes swap them, to stay on one rail."""
     swapped = graph.cross_nic == 2 and node % 2 == 1 and len(graph.routes) % 2 == 0
-    return graph.routes[lane.route ^ swapped]
+    return graph.routes[lane.route ^ 1 if swapped else lane.route]  # ^ 1 gives the other of a pair
 
 
 def build_channel(

@@ -48,7 +48,7 @@ class CostModel:
                 path = inside + 2 * levels * between
             case "CollNetChain":
                 path = 2 * chain * inside + between
-            case _:
+            case _:  # CollNetDirect
                 path = 2 * (min(1, chain) * inside + 0.4 * chain) + between
         return hops.base + path
 
@@ -68,7 +68,7 @@ class CostModel:
                 return self._nvls_bandwidth()
             case "CollNetChain":
                 return total / 2
-            case _ if self._collective == "all_reduce":
+            case _ if self._collective == "all_reduce":  # CollNetDirect, here and below
                 return total / (1 + self._per_node / self._routes) * (0.85 if self._generation >= 2 else 1)
             case _:
                 return self._per_node * min(graph.intra_speed, 0.9 * graph.inter_speed)

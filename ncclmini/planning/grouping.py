@@ -4,15 +4,14 @@ from collections.abc import Sequence
 
 from ncclmini.planning.call import Call
 from ncclmini.planning.split import traffic
-from ncclmini.units import GiB, KiB
+from ncclmini.units import GiB, KiB, leading_bits
 
 
 def bundles(calls: Sequence[Call]) -> list[list[int]]:
     """The calls' indices in the order of execution, in runs of one kind and of like size, which are tuned as one."""
     kinds: dict[tuple[str, ...], list[int]] = {}
-    for index in sorted(
-        range(len(calls)), key=lambda index: (_size_class(calls[index]), index), reverse=True
-    ):
+    smallest_first = sorted(range(len(calls)), key=lambda index: _size_class(calls[index]))
+    for index in reversed(smallest_first):  # the kinds go by their largest calls, and each from its smallest
         kinds.setdefault(_kind(calls[index]), []).insert(0, index)
     runs: list[list[int]] = []
     for first, *others in kinds.values():
@@ -27,9 +26,7 @@ def bundles(calls: Sequence[Call]) -> list[list[int]]:
 
 def _size_class(call: Call) -> int:
     """NCCL's sort is coarse: it sees only the three leading bits of the traffic in KiB."""
-    kib = min(traffic(call), GiB) // KiB
-    dropped = max(kib.bit_length() - 3, 0)
-    return kib >> dropped << dropped
+    return leading_bits(min(traffic(call), GiB) // KiB, 3)
 
 
 def _kind(call: Call) -> tuple[str, ...]:

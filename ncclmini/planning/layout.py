@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from ncclmini.errors import InvalidArgument
 from ncclmini.planning.call import Call
@@ -20,6 +21,13 @@ from ncclmini.planning.tuner import Candidate, best, candidates_for
 from ncclmini.units import ceil_div, round_up
 
 
+class _Kind(NamedTuple):
+    """Which switches reduce. The calls of each kind are laid out on their own."""
+
+    in_network: bool
+    in_nvswitch: bool
+
+
 def plan_call(planner: Planner, call: Call) -> Plan:
     return plan_group(planner, [call])[0]
 
@@ -33,7 +41,7 @@ def plan_group(planner: Planner, calls: Sequence[Call]) -> dict[int, Plan]:
         first = calls[members[0]]
         total = sum(calls[index].elements for index in members)
         as_one = replace(first, count=total, dtype=first.dtype if first.op else "uint8")
-        plan = _tune(planner, as_one, ceil_div(len(busy), len(planner.lanes)))
+        plan = _tune(planner, as_one, in_a_row=ceil_div(len(busy), len(planner.lanes)))
         tuned |= {index: replace(plan, call=calls[index]) for index in members}
     plans = {index: _trivial(planner, call) for index, call in enumerate(calls) if index not in tuned}
     for kind in sorted({_kind(planner, plan) for plan in tuned.values()}):
@@ -64,15 +72,15 @@ def plan_custom(planner: Planner, call: Call) -> Plan:
 def plan_copy(call: Call) -> Plan:
     whole = (Part(0, 0, call.elements, call.elements),) if call.count else ()
     note = "With nothing to exchange, NCCL consults no algorithm, protocol or channel."
-    return Plan(call, COPY, Slotting("Simple", 0), 0, 1, whole, notes=(note,))
+    return Plan(call, COPY, Slotting("Simple", 0), threads=0, channel_target=1, parts=whole, notes=(note,))
 
 
 def _trivial(planner: Planner, call: Call) -> Plan:
     """A call with one rank is a copy. One without elements does nothing, whatever the tuner would say."""
     if call.ranks > 1:
-        candidates = _candidates(planner, call, 1)
+        candidates = _candidates(planner, call, in_a_row=1)
         if not all(candidate.disabled for candidate in candidates):
-            return _tune(planner, call, 1)
+            return _tune(planner, call, in_a_row=1)
     _check_type(planner, call)
     return plan_copy(call)
 
@@ -84,16 +92,23 @@ def _tune(planner: Planner, call: Call, in_a_row: int) -> Plan:
     candidates = _candidates(planner, call, in_a_row)
     winner = best(call, candidates, settings)
     algorithm, protocol, heads = winner.algorithm, winner.protocol, _heads(planner, winner.algorithm)
-    slow_ring = len(ring.routes) * ring.intra_speed <= 12
+    slow_ring = len(ring.routes) * ring.intra_speed <= 12  # GB/s, as over PCIe 3
     target, threads = channels_and_threads(
         call, algorithm, protocol, _pool(planner, algorithm), settings, heads=heads, slow_ring=slow_ring
     )
     sharing = {"Ring": call.ranks, "NVLS": heads, "NVLSTree": heads, "CollNetDirect": heads}
     per_loop = sharing.get(algorithm, 1) if call.collective == "all_reduce" else 1
-    slotting = Slotting.of(call, algorithm, protocol, settings)
-    notes = _notes(planner, algorithm)
     return Plan(
-        call, algorithm, slotting, threads, target, (), per_loop, winner.estimate_us, tuple(candidates), notes
+        call,
+        algorithm,
+        Slotting.of(call, algorithm, protocol, settings),
+        threads,
+        channel_target=target,
+        parts=(),
+        chunks_per_loop=per_loop,
+        estimate_us=winner.estimate_us,
+        candidates=tuple(candidates),
+        notes=_notes(planner, algorithm),
     )
 
 
@@ -116,7 +131,7 @@ def _with_parts(planner: Planner, plans: list[Plan]) -> list[Plan]:
     finished = []
     for plan in plans:
         chunking = _chunking(planner, plan)
-        if _kind(planner, plan)[0]:
+        if _kind(planner, plan).in_network:
             parts = interleave(plan.call, plan.channel_target, chunking, plan.chunks_per_loop)
         else:
             parts = splitter.split(plan.call, chunking)
@@ -127,20 +142,25 @@ def _with_parts(planner: Planner, plans: list[Plan]) -> list[Plan]:
     return finished
 
 
-def _kind(planner: Planner, plan: Plan) -> tuple[bool, bool]:
-    """Whether the network's switches reduce, and whether the NVSwitch does. Each kind is laid out on its own."""
+def _kind(planner: Planner, plan: Plan) -> _Kind:
     in_network = plan.algorithm.startswith("CollNet") or (plan.algorithm == "NVLS" and planner.nodes > 1)
-    return in_network, plan.algorithm.startswith("NVLS")
+    return _Kind(in_network, in_nvswitch=plan.algorithm.startswith("NVLS"))
 
 
 def _chunking(planner: Planner, plan: Plan) -> Chunking:
-    slow_nvls = False
-    if planner.topology and plan.algorithm == "NVLS" and planner.nodes > 1:
-        slow_nvls = (
-            CostModel(planner.topology, planner.settings, "all_reduce", "NVLS").bandwidth("Simple") < 150
-        )
-    shape = planner.nodes, planner.gpus_per_node, _heads(planner, plan.algorithm)
-    return Chunking(plan.call.collective, plan.algorithm, plan.slotting, *shape, slow_nvls, planner.settings)
+    algorithm, settings, slow_nvls = plan.algorithm, planner.settings, False
+    if planner.topology and algorithm == "NVLS" and planner.nodes > 1:
+        slow_nvls = CostModel(planner.topology, settings, "all_reduce", "NVLS").bandwidth("Simple") < 150
+    return Chunking(
+        plan.call.collective,
+        algorithm,
+        plan.slotting,
+        planner.nodes,
+        planner.gpus_per_node,
+        _heads(planner, algorithm),
+        slow_nvls,
+        settings,
+    )
 
 
 def _heads(planner: Planner, algorithm: str) -> int:
@@ -148,6 +168,7 @@ def _heads(planner: Planner, algorithm: str) -> int:
 
 
 def _pool(planner: Planner, algorithm: str) -> int:
+    """How many channels an algorithm may choose from."""
     if planner.topology is None or not algorithm.startswith("NVLS"):
         return len(planner.lanes)
     own = nvls_channels(planner.topology, planner.settings)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from ncclmini.planning.graphs import BALANCED_TREE, HEADS, PLAIN_TREE, RING
+from ncclmini.planning.graphs import BALANCED_TREE, HEADS, PLAIN_TREE, RING, Graph
 from ncclmini.planning.lanes import nvls_channels
 from ncclmini.planning.messages import MessagePlanner
 from ncclmini.planning.plan import COPY, CUSTOM, SEND_RECV, Plan
@@ -24,10 +24,11 @@ def log_lines(planner: Planner, rank: int, plans: Iterable[Plan]) -> Iterator[Li
     for plan in plans:
         messages, first_use = plan.algorithm == SEND_RECV, plan.algorithm not in algorithms
         algorithms.add(plan.algorithm)
-        for edge in _edges(planner, rank, plan) if planner.topology and (first_use or messages) else ():
-            if (messages, edge) not in connected:
-                connected.add((messages, edge))
-                yield from _connection(planner, rank, edge, plan.algorithm)
+        if planner.topology and (first_use or messages):
+            for edge in _edges(planner, rank, plan):
+                if (messages, edge) not in connected:
+                    connected.add((messages, edge))
+                    yield from _connection(planner, rank, edge, plan.algorithm)
         if first_use and plan.algorithm in _CONNECTED:
             yield "INIT", _CONNECTED[plan.algorithm]
         if rank == 0 and plan.parts and plan.algorithm not in (COPY, CUSTOM, SEND_RECV):
@@ -38,32 +39,21 @@ def _start_up(planner: Planner, rank: int) -> Iterator[Line]:
     topology, channels, size = planner.topology, planner.channels, len(planner.gpus)
     seats = next(ranks for ranks in planner.seats if rank in ranks)
     local = sorted(seats)
-    for graph in (
-        planner.graphs[name] for name in ("Ring", "Tree", "NVLS") if topology and name in planner.graphs
-    ):
-        yield (
-            "GRAPH",
-            (
-                f"Pattern {_PATTERNS[graph.pattern]}, crossNic {graph.cross_nic}, nChannels {len(graph.routes)}, "
-                f"bw {graph.intra_speed:f}/{graph.inter_speed:f}, type {graph.intra_type}/{graph.inter_type}, "
-                f"sameChannels {graph.same_routes:d}"
-            ),
-        )
-    yield (
-        "INIT",
-        (
-            f"comm 0x0 rank {rank} nRanks {size} nNodes {len(planner.seats)} "
-            f"localRanks {len(local)} localRank {local.index(rank)} MNNVL 0"
-        ),
-    )
+    for name in ("Ring", "Tree", "NVLS"):
+        if topology and name in planner.graphs:
+            yield "GRAPH", _about_graph(planner.graphs[name])
+    in_node = f"localRanks {len(local)} localRank {local.index(rank)}"
+    yield "INIT", f"comm 0x0 rank {rank} nRanks {size} nNodes {len(planner.seats)} {in_node} MNNVL 0"
     below = ["/".join(map(str, [*channel.children[rank], -1, -1, -1][:3])) for channel in channels]
-    for number, channel in enumerate(channels[: 2 * len(planner.graphs["Tree"].routes)]):
-        route = planner.graphs["Tree"].routes[planner.lanes[number].route]
-        if seats.index(rank) in route.gpus[: 1 if planner.graphs["Tree"].pattern == PLAIN_TREE else 2]:
+    tree = planner.graphs["Tree"]
+    for number, channel in enumerate(channels[: 2 * len(tree.routes)]):
+        leading_out = tree.routes[planner.lanes[number].route].gpus[: 1 if tree.pattern == PLAIN_TREE else 2]
+        if seats.index(rank) in leading_out:
             yield "GRAPH", f"Tree {number} : {channel.parent[rank]} -> {rank} -> {below[number]}"
-    for number, channel in enumerate(channels if rank == 0 else ()):
-        ring = " ".join(f"{member:{len(str(size - 1))}}" for member in channel.ring)
-        yield "INIT", _cut(f"Channel {number:02}/{len(channels):02} : {ring}", 127)
+    if rank == 0:
+        for number, channel in enumerate(channels):
+            ring = " ".join(f"{member:{len(str(size - 1))}}" for member in channel.ring)
+            yield "INIT", _cut(f"Channel {number:02}/{len(channels):02} : {ring}", 127)
     for number, channel in enumerate(channels):
         before, after = _neighbours(channel.ring, rank)
         yield "GRAPH", f"Ring {number:02} : {before} -> {rank} -> {after}"
@@ -71,15 +61,24 @@ def _start_up(planner: Planner, rank: int) -> Iterator[Line]:
         f"[{number}] {below[number]}->{rank}->{channel.parent[rank]}"
         for number, channel in enumerate(channels)
     )
-    yield "INIT", f"Trees {' '.join(trees)[:1022]}"
+    yield "INIT", f"Trees {' '.join(trees)[:1022]}"  # NCCL's buffers cut this line, and the rings'
+    yield "INIT", _channel_counts(planner)
+
+
+def _about_graph(graph: Graph) -> str:
+    return (
+        f"Pattern {_PATTERNS[graph.pattern]}, crossNic {graph.cross_nic}, nChannels {len(graph.routes)}, "
+        f"bw {graph.intra_speed:f}/{graph.inter_speed:f}, type {graph.intra_type}/{graph.inter_type}, "
+        f"sameChannels {graph.same_routes:d}"
+    )
+
+
+def _channel_counts(planner: Planner) -> str:
+    topology, count, messages = planner.topology, len(planner.channels), MessagePlanner(planner)
     nvls = nvls_channels(topology, planner.settings) if topology and "NVLS" in planner.graphs else 0
-    messages = MessagePlanner(planner)
-    yield (
-        "INIT",
-        (
-            f"{len(channels)} coll channels, {len(channels)} collnet channels, {nvls} nvls channels, "
-            f"{messages.channels} p2p channels, {messages.channels_per_peer} p2p channels per peer"
-        ),
+    return (
+        f"{count} coll channels, {count} collnet channels, {nvls} nvls channels, "
+        f"{messages.channels} p2p channels, {messages.channels_per_peer} p2p channels per peer"
     )
 
 
@@ -107,7 +106,9 @@ def _connection(planner: Planner, rank: int, edge: Edge, algorithm: str) -> Iter
     """Both ends log a network connection, and only the sender any other."""
     channel, sender, receiver = edge
     transport, messages = planner.transport(sender, receiver, channel, algorithm), algorithm == SEND_RECV
-    ends = " -> ".join(f"{end}[{planner.gpus[end] % planner.cluster.gpus_per_node}]" for end in edge[1:])
+    ends = " -> ".join(
+        f"{end}[{planner.gpus[end] % planner.cluster.gpus_per_node}]" for end in (sender, receiver)
+    )
     index = "" if transport.kind == "SHM" else f"/{messages:d}"
     if transport.kind == "NET":
         way = (

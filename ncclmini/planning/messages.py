@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cached_property
-from math import gcd
 
 from ncclmini.errors import InvalidUsage
 from ncclmini.planning.call import Call
@@ -10,9 +9,10 @@ from ncclmini.planning.chunks import Slotting, slot_size
 from ncclmini.planning.layout import plan_copy
 from ncclmini.planning.plan import SEND_RECV, Part, Plan
 from ncclmini.planning.planner import Planner
+from ncclmini.planning.rounds import Rounds
 from ncclmini.planning.threads import FULL_BLOCK
 from ncclmini.settings import MAX_CHANNELS
-from ncclmini.units import KiB, ceil_div, round_up
+from ncclmini.units import KiB, ceil_div, leading_bits, power_of_two, round_up
 
 
 class MessagePlanner:
@@ -23,26 +23,20 @@ class MessagePlanner:
         settings, topology = planner.settings, planner.topology
         pool = min(len(planner.lanes), settings.integer("NCCL_MAX_P2P_NCHANNELS", MAX_CHANNELS))
         pool = min(max(pool, settings.integer("NCCL_MIN_P2P_NCHANNELS", 1), 1), MAX_CHANNELS)
-        self.channels = _power_of_two(pool)
-        self.channels_per_peer = _power_of_two(
-            min(pool, topology.p2p_channels_wanted(pool) if topology else pool)
-        )
-        self.slot_sizes = {"Simple": self._simple_step(), "LL": slot_size("LL", settings)}
+        self.channels = power_of_two(pool)
+        wanted = topology.p2p_channels_wanted(pool) if topology else pool
+        self.channels_per_peer = power_of_two(min(pool, wanted))
+        self.slot_sizes = {"Simple": self._simple_slot(), "LL": slot_size("LL", settings)}
 
     def round_of(self, sender: int, receiver: int) -> int:
-        """Messages go in rounds, in each of which every rank sends to one rank and receives from one."""
-        size, places, offsets = self._rounds
-        (team, member), (other_team, other_member) = places[sender], places[receiver]
-        return offsets[(other_team - team) % len(offsets)] * size + (other_member - member) % size
+        return self._rounds.of(sender, receiver)
 
     def plan(self, call: Call, sender: int, receiver: int) -> Plan:
+        """Reversing the bits of a round's number puts successive rounds on channels that are far apart."""
         planner, number = self._planner, self.round_of(sender, receiver)
-        by_network = (
-            bool(planner.topology) and planner.transport(sender, receiver, 0, SEND_RECV).kind == "NET"
-        )
-        spread = number if planner.nodes == 1 else number // self._rounds[0]
-        base = int(f"{spread:07b}"[::-1][: self.channels.bit_length() - 1] or "0", 2)
-        return self.plan_over(call, by_network, base)
+        turn = number if planner.nodes == 1 else number // self._rounds.squad_size
+        base = _reversed_bits(turn, self.channels.bit_length() - 1)
+        return self.plan_over(call, planner.needs_network(sender, receiver), base)
 
     def plan_exchange(self, call: Call) -> Plan:
         """AlltoAll, Gather and Scatter have a plan for each message. This is that of the farthest."""
@@ -80,25 +74,24 @@ class MessagePlanner:
         return slotting
 
     def _chunk(self, size: int, slotting: Slotting, by_network: bool) -> int:
-        chunk = step = slotting.slot_size
-        if by_network and size < 8 * step:  # smaller chunks get the network going sooner
-            chunk //= 4 if slotting.protocol == "Simple" and size < step else 2
+        chunk = slot = slotting.slot_size
+        if by_network and size < 8 * slot:  # smaller chunks get the network going sooner
+            chunk //= 4 if slotting.protocol == "Simple" and size < slot else 2
         chunk = self._settings.integer("NCCL_CHUNK_SIZE", 0) or chunk
         payload = max(1, min(chunk // 2 if slotting.protocol == "LL" else chunk, slotting.largest_chunk))
-        dropped = max(payload.bit_length() - 4, 0)  # the kernel is told only the four leading bits
-        return payload >> dropped << dropped
+        return leading_bits(payload, 4)  # the kernel is told no more
 
-    def _pieces(self, size: int, step: int) -> int:
+    def _pieces(self, size: int, slot: int) -> int:
         fair_share = self.channels_per_peer
         while fair_share > 1 and fair_share * len(self._planner.gpus) > self.channels:
             fair_share //= 2
-        shortest, longest = (step // 2, step) if self._planner.nodes > 1 else (step // 8, 32 * step)
+        shortest, longest = (slot // 2, slot) if self._planner.nodes > 1 else (slot // 8, 32 * slot)
         pieces = max(1, min(fair_share, ceil_div(size, shortest)))
         while ceil_div(size, pieces) > longest and 2 * pieces <= self.channels_per_peer:
             pieces *= 2
         return pieces
 
-    def _simple_step(self) -> int:
+    def _simple_slot(self) -> int:
         planner, slot = self._planner, slot_size("Simple", self._settings)
         if planner.topology is None:
             return slot
@@ -109,17 +102,10 @@ class MessagePlanner:
         return min(slot, self._settings.integer("NCCL_P2P_PCI_CHUNKSIZE", 128 * KiB))
 
     @cached_property
-    def _rounds(self) -> tuple[int, dict[int, tuple[int, int]], dict[int, int]]:
-        """The size of a team of ranks, each rank's team and place in it, and the turn of each offset between teams."""
-        seats = self._planner.seats
-        size = len(seats[0]) if len(seats) == 1 else gcd(8, *map(len, seats))
-        ranks = [rank for node in seats for rank in sorted(node)]
-        teams = len(ranks) // size
-        span = _power_of_two(teams)
-        offsets = [offset for i in range(span) if (offset := i * (i + 1) // 2 % span) < teams]
-        places = {rank: divmod(index, size) for index, rank in enumerate(ranks)}
-        return size, places, {offset: turn for turn, offset in enumerate(offsets)}
+    def _rounds(self) -> Rounds:
+        return Rounds(self._planner.seats)
 
 
-def _power_of_two(at_least: int) -> int:
-    return 1 << (at_least - 1).bit_length()
+def _reversed_bits(number: int, width: int) -> int:
+    """The lowest `width` bits, in the opposite order."""
+    return sum((number >> bit & 1) << (width - 1 - bit) for bit in range(width))

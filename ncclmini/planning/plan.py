@@ -7,7 +7,7 @@ from ncclmini.planning.call import Call
 from ncclmini.planning.chunks import Slotting
 from ncclmini.planning.explanation import Explanation
 from ncclmini.planning.tuner import Candidate
-from ncclmini.units import format_size
+from ncclmini.units import format_count, format_size
 
 COPY = "Copy"  # what a lone rank does in place of an algorithm
 SEND_RECV = "SendRecv"  # messages between two ranks, which the tuner has no say in
@@ -70,8 +70,8 @@ class Plan:
     def __str__(self) -> str:
         call = self.call
         return (
-            f"{call.nccl_name} of {format_size(call.size)} on {call.ranks:,} rank{'s' * (call.ranks != 1)}: "
-            f"{self.algorithm}, {self.protocol}, {self.channels} channel{'s' * (self.channels != 1)} "
+            f"{call.nccl_name} of {format_size(call.size)} on {format_count(call.ranks, 'rank')}: "
+            f"{self.algorithm}, {self.protocol}, {format_count(self.channels, 'channel')} "
             f"of {self.threads} threads"
         )
 

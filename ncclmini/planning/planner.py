@@ -16,13 +16,12 @@ from ncclmini.planning.lanes import ideal_lanes, lanes_of
 from ncclmini.planning.membership import Membership
 from ncclmini.planning.plan import SEND_RECV
 from ncclmini.planning.topology import Topology
-from ncclmini.planning.transport import Transport, choose_transport
+from ncclmini.planning.transport import Transport, choose_kind, choose_transport
 from ncclmini.planning.trees import TREES, Tree
 from ncclmini.settings import Environment, Settings
 
 # On the ideal cluster every GPU counts as a node, so there is nothing to search.
-_LONE_GPU = Graph(PLAIN_TREE, (Route((0,)),), float("inf"), float("inf"), "LOC", "LOC", True)
-
+_LONE_GPU = Graph(PLAIN_TREE, (Route((0,)),), float("inf"), float("inf"), "LOC", "LOC", same_routes=True)
 
 # Remembered because a search can take a second, and a slider asks again and again. Nothing in one changes.
 remembered_topology = lru_cache(maxsize=32)(Topology)
@@ -76,9 +75,8 @@ class Planner:
     ) -> "Planner":
         """From the arguments that `run`, `plan`, `predict` and `Simulation` share."""
         count, given = count_and_given(channels)
-        return cls(
-            cluster, Settings.read(env, algo=algo, proto=proto, channels=count, launch=launch), None, given
-        )
+        settings = Settings.read(env, algo=algo, proto=proto, channels=count, launch=launch)
+        return cls(cluster, settings, given=given)
 
     def miniature(self, machines: int, trees: Sequence[Tree] = TREES) -> "Planner":
         """The same routes, channels and transports on another number of machines, for a prediction to work on."""
@@ -122,6 +120,13 @@ class Planner:
         access, nic = self._whole_topology.access, self._nic(head, 0, algorithm)
         gpu = self.gpus[head] % len(access.gpus)
         return choose_transport(access, gpu, gpu + len(access.gpus), nic, nic)
+
+    def needs_network(self, sender: int, receiver: int) -> bool:
+        """Whether `transport` would go through NICs, which is much quicker to say than which."""
+        if self.topology is None:
+            return False
+        kind, _ = choose_kind(self._whole_topology.access, self.gpus[sender], self.gpus[receiver])
+        return kind == "NET"
 
     def transport(self, sender: int, receiver: int, channel: int, algorithm: str) -> Transport:
         """How one rank reaches another on a real cluster."""

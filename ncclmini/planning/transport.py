@@ -28,26 +28,32 @@ class Transport:
     name_at_receiver: str = ""  # the receiver logs a network connection too, with its own NIC
 
 
+def choose_kind(access: Access, sender: int, receiver: int) -> tuple[str, str]:
+    """The `kind` of the transport between two ranks, and a sentence on why."""
+    machine, source = divmod(sender, len(access.gpus))
+    other_machine, target = divmod(receiver, len(access.gpus))
+    if machine != other_machine:
+        return "NET", "The GPUs are in different nodes."
+    kind, reason = access.inside(source, target)
+    if kind == "NET" and not access.nics:
+        raise InvalidUsage(f"{reason} But this node has no NIC. Add one, or unset NCCL_SHM_DISABLE.")
+    return kind, reason
+
+
 def choose_transport(
     access: Access, sender: int, receiver: int, nic_out: int | None, nic_in: int | None
 ) -> Transport:
     """`sender` and `receiver` are ranks. A NIC of None is the nearest to that rank's GPU."""
-    (host, source), (other_host, target) = (
-        divmod(sender, len(access.gpus)),
-        divmod(receiver, len(access.gpus)),
-    )
-    kind, reason = (
-        access.inside(source, target) if host == other_host else ("NET", "The GPUs are in different nodes.")
-    )
+    kind, reason = choose_kind(access, sender, receiver)
+    source, target = sender % len(access.gpus), receiver % len(access.gpus)
+    first_rank = sender - source  # of the sender's machine
     if kind == "P2P":
-        return _p2p(access, source, target, sender - source, reason)
+        return _p2p(access, source, target, first_rank, reason)
     if kind == "SHM":
         paths = access.through_host(f"gpu{source}", f"gpu{target}", target)  # the receiver allocates the FIFO
         return Transport("SHM", "SHM/direct/direct", reason, paths)
-    if not access.nics:
-        raise InvalidUsage(f"{reason} But this node has no NIC. Add one, or unset NCCL_SHM_DISABLE.")
     nic_out, nic_in = _nic(access, source, nic_out, "nic_out"), _nic(access, target, nic_in, "nic_in")
-    return _net(access, source, target, nic_out, nic_in, sender - source, reason)
+    return _net(access, source, target, nic_out, nic_in, first_rank, reason)
 
 
 def _p2p(access: Access, source: int, target: int, first_rank: int, reason: str) -> Transport:
@@ -84,11 +90,18 @@ def _net(
         reason += _about_gdr("at both ends", send)
     else:
         reason += _about_gdr("for sending", send) + _about_gdr("for receiving", receive)
-    paths = (outward, access.nic_to_gpu[nic_in, target])
-    name += "/GDRDMA" * send.allowed
-    there = f"NET/{access.network.name}/{access.nics.index(nic_in)}{'/GDRDMA' * receive.allowed}"
-    details = nic_out, nic_in, send.allowed, receive.allowed, relay
-    return Transport("NET", name, reason, paths, *details, name_at_receiver=there)
+    return Transport(
+        kind="NET",
+        name=name + "/GDRDMA" * send.allowed,
+        reason=reason,
+        paths=(outward, access.nic_to_gpu[nic_in, target]),
+        nic_out=nic_out,
+        nic_in=nic_in,
+        gdr_send=send.allowed,
+        gdr_recv=receive.allowed,
+        relay=relay,
+        name_at_receiver=f"NET/{access.network.name}/{access.nics.index(nic_in)}{'/GDRDMA' * receive.allowed}",
+    )
 
 
 def _about_gdr(where: str, verdict: Verdict) -> str:

@@ -13,7 +13,7 @@ class Family(NamedTuple):
 
 def first_tree(node: int, nodes: int) -> Family:
     """A node's height is its number of trailing zero bits, so every odd node is a leaf. Node 0 sits on top."""
-    reach = node & -node or 1 << nodes.bit_length()
+    reach = node & -node or 1 << nodes.bit_length()  # its lowest set bit: 2 to the power of its height
     step = reach // 2
     while step and node + step >= nodes:  # the right-hand edge of the tree may be incomplete
         step //= 2

@@ -30,7 +30,10 @@ class Candidate:
 def candidates_for(
     call: Call, topology: Topology | None, settings: Settings, channels: int, in_a_row: int = 1
 ) -> list[Candidate]:
-    """`in_a_row` is how many calls of a group each channel must run. Ring pays its latency for every one."""
+    """`in_a_row` is how many calls of a group each channel must run. Ring pays its latency for every one.
+
+    The other algorithms pay it once in ten calls.
+    """
     candidates = []
     for algorithm, protocol in pairings(call.collective):
         reason = against_by_user(call, algorithm, protocol, settings)
@@ -54,7 +57,8 @@ def best(call: Call, candidates: list[Candidate], settings: Settings) -> Candida
         raise InvalidUsage(_nothing_left(call, candidates, settings))
     if enabled[0].estimate_us is None:
         # On the ideal cluster flags are free, so take the textbook's ring, and the protocol with the largest chunks.
-        return max(reversed(enabled), key=lambda candidate: candidate.algorithm == "Ring")
+        rings = [candidate for candidate in enabled if candidate.algorithm == "Ring"]
+        return (rings or enabled)[-1]
     return min(enabled, key=lambda candidate: candidate.estimate_us or 0)
 
 
@@ -71,11 +75,8 @@ def _estimate(
     doublings = (call.size // 64).bit_length() - 1
     if algorithm == "Tree" and 0 <= doublings < len(TREE_CORRECTIONS[protocol]):
         bandwidth *= TREE_CORRECTIONS[protocol][doublings]
-    long_ring = (algorithm, protocol, call.collective) == (
-        "Ring",
-        "Simple",
-        "all_reduce",
-    ) and topology.nodes > 1
+    ring_all_reduce = algorithm == "Ring" and call.collective == "all_reduce"
+    long_ring = ring_all_reduce and protocol == "Simple" and topology.nodes > 1
     if long_ring and call.size // (channels * call.ranks) >= 64:
         latency *= 1.9 if topology.compute_capability < 80 else 1.4
     time = latency + call.size / (1000 * bandwidth)
