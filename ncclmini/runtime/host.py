@@ -27,9 +27,7 @@ class Host:
         self.lanes = {gpu: [Lane(gpu, "stream 0")] for gpu in gpus}  # each GPU's streams
         self.members: list[Member] = []
         self.watch = Watch(world.findings)
-        self.unawaited: dict[
-            object, tuple[str, Site | None]
-        ] = {}  # each request's name, and where it was made
+        self.unawaited: dict[object, tuple[str, Site | None]] = {}  # each request's name and line
         self.groups: list[Site | None] = []  # where each open group was started
         self.widest_launch = 0  # in channels
         self.closed = False  # the program has been stopped from outside
@@ -130,7 +128,8 @@ class Host:
     def _connect(self, work: Work) -> list[Meeting]:
         """A connection is set up at its first use, and both ends' hosts must take part."""
         member, world, meetings = work.member, self.world, []
-        at_birth = not world.planner.settings.integer("NCCL_RUNTIME_CONNECT", 1)  # but never a message's
+        # NCCL_RUNTIME_CONNECT=0 connects the collectives when the communicator is made, but not the messages.
+        at_birth = not world.planner.settings.integer("NCCL_RUNTIME_CONNECT", 1)
         for key, (ranks, order) in work.connections.items():
             for_message = isinstance(key, tuple)
             if world.connected or key in member.connected or (at_birth and not for_message):
