@@ -1,7 +1,8 @@
 """ncclmini: a small NCCL that moves real NumPy data between simulated GPUs, on a virtual clock."""
 
-from ncclmini.analysis.prediction import predict
-from ncclmini.analysis.reading import read
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from ncclmini.api import build_channels, plan, run, transport
 from ncclmini.communicator import init_all
 from ncclmini.errors import Hang, InvalidArgument, InvalidUsage, NcclError, NcclWarning, RemoteError, Timeout
@@ -12,6 +13,23 @@ from ncclmini.hardware.machine import Machine
 from ncclmini.runtime.faults import Faults
 from ncclmini.runtime.founding import UniqueId
 from ncclmini.simulation import Simulation
+
+# These two bring a third of the package with them, so they are imported when they are first used.
+_ON_DEMAND = {"predict": "ncclmini.analysis.prediction", "read": "ncclmini.analysis.reading"}
+
+if TYPE_CHECKING:
+    from ncclmini.analysis.prediction import predict
+    from ncclmini.analysis.reading import read
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _ON_DEMAND:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_ON_DEMAND[name]), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_ON_DEMAND]
+
 
 __all__ = [
     "Cluster",

@@ -1,13 +1,12 @@
 """A progress bar for long sweeps and long runs. Short work, pipes and log files never see it.
 
 It reads the wall clock, so the simulator's core never imports it: the core takes `advance` as a callback.
+What only drawing needs is imported then, to keep a first run quick.
 """
 
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from html import escape
-from shutil import get_terminal_size
 from time import monotonic
 from typing import Any, TextIO
 
@@ -21,6 +20,8 @@ class _TerminalBar:
         self._width = 0
 
     def draw(self, label: str, share: float) -> None:
+        from shutil import get_terminal_size
+
         room = get_terminal_size().columns - 1  # a line that wraps cannot be drawn over
         line = _as_text(label, share)[-room:]
         self._write(f"\r{line}")
@@ -40,6 +41,8 @@ class _NotebookBar:
         self._handle: Any = None
 
     def draw(self, label: str, share: float) -> None:
+        from html import escape
+
         from IPython.display import display
 
         bundle = {

@@ -42,3 +42,14 @@ nm.run("all_reduce", [numpy.ones(4)] * 2, nm.Cluster.ideal(2))
 print(*{name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names - {"numpy"})
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["ncclmini"]
+
+
+def test_predictions_and_readers_load_only_when_they_are_used():
+    script = """
+import sys, ncclmini as nm
+assert "ncclmini.analysis" not in sys.modules and set(nm.__all__) <= set(dir(nm)) and not hasattr(nm, "guess")
+from ncclmini import *
+print(predict.__module__, read.__module__)
+"""
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert modules == ["ncclmini.analysis.prediction", "ncclmini.analysis.reading"]

@@ -1,9 +1,9 @@
-"""How a simulation ended: in a hang, or with mistakes that real NCCL would not have mentioned.
+"""How a simulation ended: in a hang, or with mistakes that real NCCL would not have mentioned."""
 
-The diagnosis is imported only when it is needed, which a first `run` should not have to wait for.
-"""
-
+from ncclmini.engine.causes import never_made
+from ncclmini.engine.hang import explain
 from ncclmini.engine.ledger import RETURNED, Finding, named
+from ncclmini.engine.mismatch import compare, wrong_peer
 from ncclmini.errors import Hang
 from ncclmini.runtime.world import World
 
@@ -16,16 +16,11 @@ def print_log_if_asked(world: World) -> None:
 
 def raise_if_stuck(world: World) -> None:
     if world.engine.unfinished:
-        from ncclmini.engine.hang import explain
-
         headline = "Nothing can move. Real NCCL would wait here for ever, in silence."
         raise explain(Hang, headline, world.engine, world.ledgers, world.fates)
 
 
 def mistakes(world: World) -> list[Finding]:
-    from ncclmini.engine.causes import never_made
-    from ncclmini.engine.mismatch import compare, wrong_peer
-
     found = []
     for ledger in world.ledgers:
         # Once a rank has died or given up, it is no news that calls are missing.
@@ -41,7 +36,6 @@ def mistakes(world: World) -> list[Finding]:
                 found.append(
                     never_made(trouble, trouble.gpus, " Data is left in a FIFO, to spoil the next call.")
                 )
-
     return found + _merged(world.findings)
 
 
