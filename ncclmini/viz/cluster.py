@@ -15,7 +15,7 @@ from ncclmini.hardware.paths import CROSSES, Path, Wire, kind_of
 from ncclmini.units import format_count
 from ncclmini.viz.cluster_layout import MARGIN, NodeLayout
 from ncclmini.viz.palette import ALERT, CARD, FAINT, INK, MUTED, RULE, rank_colour, tint
-from ncclmini.viz.svg import MAX_WIDTH, Canvas, Picture, Point, text_width
+from ncclmini.viz.svg import MAX_WIDTH, Canvas, Picture, Point, shortened, text_width
 
 _LINK_NAMES = {"NVLink": "NVLink", "C2C": "C2C (chip to chip)", "PCIe": "PCIe", "CPU": "CPU to CPU"}
 _NIC_NAMES = {"infiniband": "InfiniBand", "roce": "RoCE", "rdma": "RDMA", "socket": "sockets"}
@@ -40,7 +40,7 @@ def draw_cluster(cluster: Cluster, highlight: Path | None = None) -> Picture:
     key = _key(node)
     places = _flow([label for _, label in key], top=layout.bottom + 30)
     canvas = Canvas(MAX_WIDTH, places[-1][1] + 20)
-    canvas.text(MARGIN, 24, _shorten(cluster.name, 420, 16), size=15, bold=True)
+    canvas.text(MARGIN, 24, shortened(cluster.name, 420, 16), size=15, bold=True)
     size = f"{format_count(cluster.gpus_per_node, 'GPU')} × {format_count(cluster.nodes, 'node')}"
     canvas.text(MAX_WIDTH - MARGIN, 24, size, size=15, anchor="end")
     for row, line in enumerate(caption):
@@ -213,7 +213,7 @@ def _key(node: Node) -> list[tuple[str, str]]:
         port = f"{_NIC_NAMES[nic.kind]}, {nic.gbps:g} Gb/s = {_rate(nic.bandwidth)}"
         ports.setdefault(port, []).append(f"nic{number}")
     for port, names in ports.items():
-        key.append(("nic", f"{'NIC' if len(ports) == 1 else _shorten(', '.join(names), 400, 12)}: {port}"))
+        key.append(("nic", f"{'NIC' if len(ports) == 1 else shortened(', '.join(names), 400, 12)}: {port}"))
     return [*key, ("", "Planning figures, in GB/s one way")]
 
 
@@ -274,17 +274,3 @@ def _number(bandwidth: float) -> str:
 
 def _rate(bandwidth: float) -> str:
     return _number(bandwidth) + " GB/s" * (bandwidth != LOCAL_BANDWIDTH)
-
-
-def _shorten(text: str, room: float, size: float) -> str:
-    def width(part: str) -> float:  # a letter from beyond the Latin alphabets may be a full square
-        return text_width(part, size) + 0.5 * size * sum(
-            ord(letter) > 0x2FF or letter in "W@" for letter in part
-        )
-
-    if width(text) <= room:
-        return text
-    text = text[: int(room)]  # no letter is under a pixel wide
-    while width(text) > room:
-        text = text[:-1]
-    return text + "…"

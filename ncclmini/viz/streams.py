@@ -6,14 +6,15 @@ from dataclasses import dataclass
 
 from ncclmini.engine.trace import Activity, Trace
 from ncclmini.errors import InvalidArgument
-from ncclmini.units import PS_PER_US, format_time, quantity
-from ncclmini.viz.axis import Axis
+from ncclmini.units import PS_PER_US, format_count, format_time, quantity
 from ncclmini.viz.palette import ALERT, CARD, FAINT, INK, MUTED, RULE, rank_colour, tint
-from ncclmini.viz.svg import Canvas, Picture, text_width
+from ncclmini.viz.svg import Canvas, Picture, shortened, text_width
+from ncclmini.viz.time_axis import RIGHT, draw_time_axis
 
-_LEFT, _RIGHT, _TOP, _ROW, _BAR, _GAP = 128, 730, 62, 23, 20, 8
+_LEFT, _TOP, _ROW, _BAR, _GAP = 128, 62, 23, 20, 8
 _MOST_GPUS, _MOST_LANES = 8, 6
 _ROOM_FOR_STUCK = 1.6  # a bar that never ends needs some axis beyond the last event
+_STATE_COLOURS = {"stuck": (tint(ALERT, 0.15), ALERT), "cancelled": (CARD, INK)}  # fill and edge
 _CALL = re.compile(r"call \d+[^,]*, (?P<what>(?P<verb>\w+).*)")
 
 
@@ -44,8 +45,8 @@ def stream_timeline(trace: Trace, title: str = "Hosts and streams", until_us: fl
 
     canvas = Canvas(760, bottom + 52)
     ending = f"{'stuck' if stuck else 'done'} at {format_time(end_us)}"
-    canvas.text(16, 20, _shorten([str(title)], 680 - text_width(ending), 16), size=15, bold=True)
-    canvas.text(_RIGHT + 14, 20, ending, anchor="end", bold=True, fill=ALERT if stuck else MUTED)
+    canvas.text(16, 20, shortened(str(title), 680 - text_width(ending), 16), size=15, bold=True)
+    canvas.text(RIGHT + 14, 20, ending, anchor="end", bold=True, fill=ALERT if stuck else MUTED)
     _draw_legend(canvas, {_state(one) for one in trace.activities})
     if rows < all_rows:
         canvas.text(16, bottom + 38, f"First {rows} of {all_rows:,} rows", size=12, fill=MUTED)
@@ -55,17 +56,15 @@ def stream_timeline(trace: Trace, title: str = "Hosts and streams", until_us: fl
         kernels = {call.name for call in trace.calls if call.gpu == gpu}
         for lane in names:
             canvas.text(_LEFT - 8, top + _BAR / 2, lane, size=12, fill=MUTED, anchor="end")
-            canvas.rect(_LEFT, top, _RIGHT - _LEFT, _BAR, fill=FAINT, radius=0)
+            canvas.rect(_LEFT, top, RIGHT - _LEFT, _BAR, fill=FAINT, radius=0)
             for bar in _bars(lanes[gpu][lane], kernels, span_us):
                 _draw_bar(canvas, bar, top, span_us, rank_colour(gpu), lane == "host")
             top += _ROW
         top += _GAP
-    draw_time_axis(canvas, _LEFT, bottom, span_us, trace.time_label)
+    draw_time_axis(canvas, _LEFT, bottom, span_us, f"Time, {trace.time_label}")
 
-    alt = (
-        f"{title}: the hosts and streams of {len(lanes)} GPU{'s' * (len(lanes) != 1)}, "
-        f"{ending} ({trace.time_label})."
-    )
+    gpu_count = format_count(len(lanes), "GPU")
+    alt = f"{title}: the hosts and streams of {gpu_count}, {ending} ({trace.time_label})."
     for state in ("stuck", "cancelled"):
         if gpus := sorted({one.gpu for one in trace.activities if _state(one) == state}):
             alt += f" Work is {state} on GPU {', '.join(map(str, gpus))}."
@@ -86,7 +85,7 @@ def _state(activity: Activity) -> str:
 
 def _bars(activities: list[Activity], kernels: set[str], span_us: float) -> list[_Bar]:
     """Overlapping set-ups share a bar. So do slivers, so that a long run still makes a small picture."""
-    pixel_us = span_us / (_RIGHT - _LEFT)
+    pixel_us = span_us / (RIGHT - _LEFT)
     bars: list[_Bar] = []
     for one in activities:
         start_us = one.start_ps / PS_PER_US
@@ -115,35 +114,31 @@ def _names(name: str) -> list[str]:
         return [name]
     if ", setting up " in name:
         return [name, f"connecting for {call['verb']}", "connecting"]
-    if name.endswith(" more in its group"):
-        return [name, f"group: {call['verb']} and {name.split()[-5]} more", "group"]
+    if others := re.search(r"(and \d+ more) in its group$", name):
+        return [name, f"group: {call['verb']} {others[1]}", "group"]
     return [name, call["what"], call["verb"]]
 
 
-def _shorten(names: list[str], room: float, size: float = 12) -> str:
-    """The first name that fits on one line, or else as much of the last as does."""
-    lines = [" ".join(name.split()) for name in names]
-    for line in lines:
-        if text_width(line, size) <= room:
-            return line
-    cuts = (lines[-1][:length] + "…" for length in range(min(len(lines[-1]), 200), 3, -1))
-    return next((cut for cut in cuts if text_width(cut, size) <= room), "")
+def _label(names: list[str], room: float) -> str:
+    """The first name that fits, or else as much of the last as does."""
+    fitting = (name for name in names if text_width(name, 12) <= room)
+    return shortened(next(fitting, names[-1]), room, 12)
 
 
 def _draw_bar(canvas: Canvas, bar: _Bar, top: float, span_us: float, colour: str, on_host: bool) -> None:
-    left, right = (_LEFT + us / span_us * (_RIGHT - _LEFT) for us in (bar.start_us, bar.end_us))
+    left, right = (_LEFT + us / span_us * (RIGHT - _LEFT) for us in (bar.start_us, bar.end_us))
     width = max(right - left, 3 if bar.state else 1)
     names = [f"{bar.state}: {name}" for name in bar.names] + [bar.state] if bar.state else bar.names
     fill = RULE if on_host else colour if bar.is_nccl else tint(colour, 0.35)
     edge = CARD if width > 3 else "none"
     if bar.state:
-        fill, edge = (tint(ALERT, 0.15), ALERT) if bar.state == "stuck" else (CARD, INK)
+        fill, edge = _STATE_COLOURS[bar.state]
     canvas.rect(
         left, top, width, _BAR, fill=fill, stroke=edge, radius=2, dashed=bar.state == "cancelled",
-        label=_shorten(names, width - 4), size=12,
+        label=_label(names, width - 4), size=12,
     )  # fmt: skip
     if bar.state == "stuck":
-        canvas.arrow(_RIGHT, top + _BAR / 2, _RIGHT + 18, top + _BAR / 2, stroke=ALERT)
+        canvas.arrow(RIGHT, top + _BAR / 2, RIGHT + 18, top + _BAR / 2, stroke=ALERT)
 
 
 def _draw_legend(canvas: Canvas, states: set[str]) -> None:
@@ -151,21 +146,10 @@ def _draw_legend(canvas: Canvas, states: set[str]) -> None:
         ("host busy", RULE, "none"),
         ("NCCL kernel (strong colour)", rank_colour(0), "none"),
         ("your kernel (pale)", tint(rank_colour(0), 0.35), "none"),
-        *[("stuck", tint(ALERT, 0.15), ALERT)] * ("stuck" in states),
-        *[("cancelled", CARD, INK)] * ("cancelled" in states),
+        *((state, fill, edge) for state, (fill, edge) in _STATE_COLOURS.items() if state in states),
     ]
     left = 16.0
     for name, fill, edge in keys:
         canvas.rect(left, 36, 18, 12, fill=fill, stroke=edge, radius=2, dashed=name == "cancelled")
         canvas.text(left + 24, 42, name, size=12, fill=MUTED)
         left += 40 + text_width(name, 12)
-
-
-def draw_time_axis(canvas: Canvas, left: float, bottom: float, span_us: float, time_label: str) -> None:
-    axis = Axis(f"Time, {time_label}", "µs")
-    canvas.line(left, bottom + 2, _RIGHT, bottom + 2, stroke=RULE)
-    for tick in axis.tick_values(0, span_us):
-        x = left + tick / span_us * (_RIGHT - left)
-        canvas.line(x, bottom + 2, x, bottom + 7, stroke=RULE)
-        canvas.text(x, bottom + 17, axis.format(tick), size=12, fill=MUTED, anchor="middle")
-    canvas.text((left + _RIGHT) / 2, bottom + 38, axis.title, anchor="middle")

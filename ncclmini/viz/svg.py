@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from html import escape
 from typing import Literal
+from unicodedata import east_asian_width
 
 from ncclmini.errors import InvalidArgument
 from ncclmini.viz.figure import Figure
@@ -14,6 +15,7 @@ from ncclmini.viz.palette import CARD, FAINT, INK, RULE, text_on
 
 MAX_WIDTH = 760  # anything wider is scaled down in a notebook, and its text with it
 MIN_TEXT_SIZE = 12
+_FEWEST_LETTERS = 4  # that are worth showing of a text that is cut short
 
 Point = tuple[float, float]
 
@@ -143,17 +145,33 @@ class Canvas:
 
 def text_width(text: str, size: float = 13) -> float:
     """Roughly how wide `text` is drawn, erring on the wide side."""
-    return size * sum(
-        0.3 if c in " .,:;()/filjrtI" else 0.74 if c.isupper() or c in "mw" else 0.57 for c in text
-    )
+    return size * sum(map(_letter_width, text))
+
+
+def shortened(text: str, room: float, size: float) -> str:
+    """`text` on one line, cut short with "…" if it is wider than `room`. Empty if hardly any of it fits."""
+    line = " ".join(text.split())
+    if text_width(line, size) <= room:
+        return line
+    longest = min(len(line), int(room))  # no letter is under a pixel wide
+    cuts = (line[:length] + "…" for length in range(longest, _FEWEST_LETTERS - 1, -1))
+    return next((cut for cut in cuts if text_width(cut, size) <= room), "")
+
+
+def _letter_width(letter: str) -> float:
+    """As a multiple of the text's size."""
+    if letter in "W@" or east_asian_width(letter) in ("W", "F"):
+        return 1.05
+    if letter.isupper() or letter in "mw":
+        return 0.74
+    return 0.3 if letter in " .,:;()/filjrtI" else 0.57
 
 
 def _pen(stroke: str, thickness: float, dashed: bool) -> dict[str, str]:
     if stroke == "none":
         return {}
-    return {"stroke": stroke, "stroke_width": f"{thickness:g}"} | (
-        {"stroke_dasharray": "6 4"} if dashed else {}
-    )
+    dashes = {"stroke_dasharray": "6 4"} if dashed else {}
+    return {"stroke": stroke, "stroke_width": f"{thickness:g}", **dashes}
 
 
 def _xy(point: complex) -> Point:

@@ -6,12 +6,13 @@ from itertools import pairwise
 
 from ncclmini.engine.history import Transfer
 from ncclmini.engine.trace import Trace
-from ncclmini.units import PS_PER_US, format_time
-from ncclmini.viz.axis import Axis
-from ncclmini.viz.palette import ALERT, CARD, FAINT, INK, MUTED, RULE, rank_colour
+from ncclmini.errors import InvalidArgument
+from ncclmini.units import PS_PER_US, format_time, quantity
+from ncclmini.viz.palette import ALERT, CARD, FAINT, INK, MUTED, rank_colour
 from ncclmini.viz.svg import Canvas, Picture, text_width
+from ncclmini.viz.time_axis import RIGHT, draw_time_axis
 
-_LEFT, _RIGHT, _TOP, _ROW = 76, 730, 58, 26
+_LEFT, _TOP, _ROW = 76, 58, 26
 _MOST_ROWS, _MOST_LOOPS = 16, 8
 
 
@@ -35,13 +36,17 @@ class _Bar:
 
 def timeline(trace: Trace, title: str = "Who sends when", until_us: float | None = None) -> Picture:
     """`until_us` fixes the end of the time axis, so that two timelines can be compared."""
+    if not isinstance(trace, Trace):
+        raise InvalidArgument(f"Pass a trace, such as run.trace, not a {type(trace).__name__}.")
     ranks = sorted({call.gpu for call in trace.calls})
     shown = ranks[:_MOST_ROWS]
     sent = _messages(trace)
     last_arrival_us = max((transfer.arrival_ps for transfer in trace.transfers), default=0) / PS_PER_US
     end_us = max(trace.time_us, last_arrival_us)
-    span_us = until_us or end_us or 1.0
-    scale = (_RIGHT - _LEFT) / span_us
+    span_us = end_us or 1.0
+    if until_us is not None:
+        span_us = quantity("until_us", until_us, may_be_zero=False)
+    scale = (RIGHT - _LEFT) / span_us
     bottom = _TOP + _ROW * len(shown)
     by_receiver = any(len({message.receiver for message in sent[rank]}) > 1 for rank in shown)
     one_pass = len(trace.calls) == len(ranks) and all(len(call.teams) <= 1 for call in trace.calls)
@@ -59,7 +64,7 @@ def timeline(trace: Trace, title: str = "Who sends when", until_us: float | None
     for row, rank in enumerate(shown):
         top = _TOP + _ROW * row
         canvas.text(_LEFT - 10, top + 11, f"rank {rank}", anchor="end")
-        canvas.rect(_LEFT, top, _RIGHT - _LEFT, 22, fill=FAINT, radius=0)
+        canvas.rect(_LEFT, top, RIGHT - _LEFT, 22, fill=FAINT, radius=0)
         for bar in _bars(sent[rank], scale, by_receiver):
             width = max(bar.right - bar.left, 1)
             label = bar.label if text_width(bar.label, 12) + 3 < width else ""
@@ -70,19 +75,12 @@ def timeline(trace: Trace, title: str = "Who sends when", until_us: float | None
         for start_us in loop_starts[rank]:
             canvas.rect(_LEFT + start_us * scale - 1.5, top - 2, 3, _ROW, fill=INK, radius=0)
 
-    axis = Axis(f"Time, {trace.time_label}", "µs")
-    canvas.line(_LEFT, bottom + 2, _RIGHT, bottom + 2, stroke=RULE)
-    for tick in axis.tick_values(0, span_us):
-        canvas.line(_LEFT + tick * scale, bottom + 2, _LEFT + tick * scale, bottom + 7, stroke=RULE)
-        canvas.text(
-            _LEFT + tick * scale, bottom + 17, axis.format(tick), size=12, fill=MUTED, anchor="middle"
-        )
-    canvas.text((_LEFT + _RIGHT) / 2, bottom + 38, axis.title, anchor="middle")
+    draw_time_axis(canvas, _LEFT, bottom, span_us, f"Time, {trace.time_label}")
     hung = any(call.end_ps is None for call in trace.calls)
     ending = f"{'stuck' if hung else 'done'} at {format_time(end_us)}"
     if end_us <= span_us:
         canvas.line(_LEFT + end_us * scale, _TOP - 6, _LEFT + end_us * scale, bottom + 2, dashed=True)
-    canvas.text(_RIGHT + 14, 20, ending, anchor="end", bold=True, fill=ALERT if hung else MUTED)
+    canvas.text(RIGHT + 14, 20, ending, anchor="end", bold=True, fill=ALERT if hung else MUTED)
     return canvas.picture(
         f"{title}: a timeline of what each of {len(ranks)} ranks sends, {ending} ({trace.time_label})."
     )
@@ -133,9 +131,9 @@ def _bars(messages: list[_Message], scale: float, by_receiver: bool) -> list[_Ba
     bars: list[_Bar] = []
     for message in messages:
         left, right = (_LEFT + ps / PS_PER_US * scale for ps in (message.start_ps, message.arrival_ps))
-        if left >= _RIGHT or right <= left:
+        if left >= RIGHT or right <= left:
             continue
-        right = min(right, _RIGHT)
+        right = min(right, RIGHT)
         if bars and right - bars[-1].right < 2 and left - bars[-1].right < 1:
             bars[-1].right = max(right, bars[-1].right)
         else:

@@ -9,11 +9,12 @@ from ncclmini.analysis.training.streams import Kernel
 from ncclmini.errors import InvalidArgument
 from ncclmini.units import format_count, format_size, format_time, quantity
 from ncclmini.viz.palette import ALERT, CARD, FAINT, MUTED, RULE, tint
-from ncclmini.viz.streams import draw_time_axis
 from ncclmini.viz.svg import Canvas, Picture, text_width
+from ncclmini.viz.time_axis import RIGHT, draw_time_axis
 
-_LEFT, _RIGHT, _TOP, _ROW, _BAR, _GAP = 140, 730, 64, 23, 20, 8
+_LEFT, _TOP, _ROW, _BAR, _GAP = 140, 64, 23, 20, 8
 _MOST_STAGES = 4
+_WAITING = tint(ALERT, 0.2)
 _STREAMS = {
     "compute": "compute",
     "tensor": "tensor calls",
@@ -69,7 +70,7 @@ def step_timeline(
     degrees = "" if only_data else f": {step.layout}"
     title = title or f"{format_count(step.cluster.ranks, 'GPU')}{degrees}{sharding}"
     canvas.text(16, 20, title, size=15, bold=True)
-    canvas.text(_RIGHT + 14, 20, f"one step: {format_time(step.time_us)}", anchor="end", bold=True)
+    canvas.text(RIGHT + 14, 20, f"one step: {format_time(step.time_us)}", anchor="end", bold=True)
     _draw_legend(canvas, {_kind(kernel) for kernel in step.kernels})
     top = _TOP
     for stage, streams in rows.items():
@@ -80,11 +81,11 @@ def step_timeline(
             _draw_row(canvas, streams[stream], top, span_us, step.time_us, numbered=stages > 1)
             top += _ROW
         top += _GAP
-    draw_time_axis(canvas, _LEFT, bottom, span_us, step.time_label)
+    draw_time_axis(canvas, _LEFT, bottom, span_us, f"Time, {step.time_label}")
     if len(shown) < stages:
         canvas.text(16, bottom + 38, f"{len(shown)} of {stages} stages", size=12, fill=MUTED)
 
-    canvas.line(16, bottom + 54, _RIGHT + 14, bottom + 54, stroke=RULE)
+    canvas.line(16, bottom + 54, RIGHT + 14, bottom + 54, stroke=RULE)
     for number, (heading, line) in enumerate(lines.items()):
         canvas.text(16, bottom + 72 + 21 * number, heading, size=12, bold=True)
         canvas.text(_LEFT, bottom + 72 + 21 * number, line, size=12)
@@ -138,10 +139,10 @@ def _bars(kernels: list[Kernel], pixel_us: float, close_up: bool) -> list[_Bar]:
 def _draw_row(
     canvas: Canvas, kernels: list[Kernel], top: float, span_us: float, end_us: float, numbered: bool
 ) -> None:
-    pixel_us = span_us / (_RIGHT - _LEFT)
-    canvas.rect(_LEFT, top, _RIGHT - _LEFT, _BAR, fill=FAINT, radius=0)
+    pixel_us = span_us / (RIGHT - _LEFT)
+    canvas.rect(_LEFT, top, RIGHT - _LEFT, _BAR, fill=FAINT, radius=0)
     if kernels[0].stream == "compute":
-        canvas.rect(_LEFT, top, min(end_us, span_us) / pixel_us, _BAR, fill=tint(ALERT, 0.2), radius=0)
+        canvas.rect(_LEFT, top, min(end_us, span_us) / pixel_us, _BAR, fill=_WAITING, radius=0)
     close_up = span_us < end_us
     for bar in _bars(kernels, pixel_us, close_up):
         if bar.start_us >= span_us:
@@ -158,8 +159,9 @@ def _draw_row(
 
 def _draw_legend(canvas: Canvas, kinds: set[str]) -> None:
     keys = [key for kind, key in _KINDS.items() if kind in kinds]
+    keys.insert(2, ("waiting", _WAITING))  # after the two passes, with which it shares a row
     left = 16.0
-    for name, colour in [*keys[:2], ("waiting", tint(ALERT, 0.2)), *keys[2:]]:
+    for name, colour in keys:
         canvas.rect(left, 37, 14, 12, fill=colour, radius=2)
         canvas.text(left + 19, 43, name, size=12, fill=MUTED)
         left += 32 + text_width(name, 12)

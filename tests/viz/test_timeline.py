@@ -74,3 +74,14 @@ def test_one_rank_has_nothing_to_send():
 
 def test_a_title_stays_text():
     assert "<b>&" in texts(timeline(trace("all_reduce", 2), "<b>&"))
+
+
+@pytest.mark.parametrize("until_us", [-1, 0, "5", float("inf")])
+def test_an_impossible_end_of_the_axis_is_refused(until_us):
+    with pytest.raises(nm.InvalidArgument, match="until_us must be"):
+        timeline(trace("all_reduce", 2), until_us=until_us)
+
+
+def test_a_run_in_place_of_its_trace_is_told_what_to_pass():
+    with pytest.raises(nm.InvalidArgument, match=r"run\.trace, not a Run"):
+        timeline(nm.run("all_reduce", np.ones((2, 4)), nm.Cluster.ideal(2)))

@@ -14,7 +14,7 @@ from ncclmini.viz.chart import Bar, Curve, Guide, Mark, bar_chart, line_chart
 from ncclmini.viz.explorer import Choice, Slider, explore
 from ncclmini.viz.source import show_source
 from ncclmini.viz.stepper import Stepper
-from ncclmini.viz.svg import Canvas
+from ncclmini.viz.svg import Canvas, shortened, text_width
 from ncclmini.viz.table import Table
 
 MARKUP = '<b a="1">$x$ & y</b>'
@@ -142,3 +142,12 @@ def test_a_slider_shows_its_value_from_the_start():
     assert row.children[1].value == "5 µs"
     slider.value = 1
     assert row.children[1].value == "7 µs"
+
+
+def test_a_long_text_is_cut_to_its_room_and_wide_letters_take_more_of_it():
+    assert shortened("two\nlines", 100, 12) == "two lines"
+    latin, chinese = shortened("node" * 500, 100, 12), shortened("节点" * 500, 100, 12)
+    assert latin == "nodenodenoden…"
+    assert chinese == "节点节点节点节…"
+    assert max(text_width(latin, 12), text_width(chinese, 12)) <= 100
+    assert shortened("all_reduce", 20, 12) == ""

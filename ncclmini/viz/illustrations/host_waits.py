@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from ncclmini.engine.trace import Trace
 from ncclmini.units import PS_PER_US, format_time
-from ncclmini.viz.axis import Axis
 from ncclmini.viz.palette import CARD, FAINT, MUTED, RULE, rank_colour, tint
 from ncclmini.viz.svg import Canvas, Picture, text_width
+from ncclmini.viz.time_axis import RIGHT, draw_time_axis
 
-_LEFT, _RIGHT, _TOP, _ROW, _BAR, _GAP = 128, 730, 62, 23, 20, 8
+_LEFT, _TOP, _ROW, _BAR, _GAP = 128, 62, 23, 20, 8
 _KEYS = {"host": "host busy", "nccl": "NCCL's kernel", "own": "your kernel", "wait": "waiting"}
 
 
@@ -76,19 +76,19 @@ def draw_waits(trace: Trace, title: str, until_us: float | None = None, one_thre
 def _draw(spans: list[Span], title: str, until_us: float | None) -> Picture:
     end_us = max(span.end_us for span in spans)
     axis_us = max(end_us, until_us or 0)
-    scale = (_RIGHT - _LEFT) / axis_us
+    scale = (RIGHT - _LEFT) / axis_us
     gpus, rows = sorted({span.gpu for span in spans}), sorted({(span.gpu, span.lane) for span in spans})
     tops = {row: _TOP + _ROW * i + _GAP * gpus.index(row[0]) for i, row in enumerate(rows)}
     bottom = tops[rows[-1]] + _ROW
     canvas, ending = Canvas(760, bottom + 52), f"done at {format_time(end_us)}"
     canvas.text(16, 20, title, size=15, bold=True)
-    canvas.text(_RIGHT + 14, 20, ending, anchor="end", bold=True, fill=MUTED)
+    canvas.text(RIGHT + 14, 20, ending, anchor="end", bold=True, fill=MUTED)
     _draw_legend(canvas, gpus, {span.kind for span in spans})
     for gpu in gpus:
         canvas.text(16, min(tops[row] for row in rows if row[0] == gpu) + _BAR / 2, f"GPU {gpu}", bold=True)
     for (_, lane), top in tops.items():
         canvas.text(_LEFT - 8, top + _BAR / 2, lane, size=12, fill=MUTED, anchor="end")
-        canvas.rect(_LEFT, top, _RIGHT - _LEFT, _BAR, fill=FAINT, radius=0)
+        canvas.rect(_LEFT, top, RIGHT - _LEFT, _BAR, fill=FAINT, radius=0)
     for span in spans:
         left, top = _LEFT + span.start_us * scale, tops[span.gpu, span.lane]
         width = (span.end_us - span.start_us) * scale
@@ -98,13 +98,7 @@ def _draw(spans: list[Span], title: str, until_us: float | None) -> Picture:
         else:
             fill = _fill(span.kind, span.gpu)
             canvas.rect(left, top, width, _BAR, fill=fill, stroke=CARD, radius=2, label=label, size=12)
-    axis = Axis("Simulated time", "µs")
-    canvas.line(_LEFT, bottom + 2, _RIGHT, bottom + 2, stroke=RULE)
-    for tick in axis.tick_values(0, axis_us):
-        x = _LEFT + tick * scale
-        canvas.line(x, bottom + 2, x, bottom + 7, stroke=RULE)
-        canvas.text(x, bottom + 17, axis.format(tick), size=12, fill=MUTED, anchor="middle")
-    canvas.text((_LEFT + _RIGHT) / 2, bottom + 38, axis.title, anchor="middle")
+    draw_time_axis(canvas, _LEFT, bottom, axis_us, "Simulated time")
     story = "; ".join(
         f"{span.lane}, {'waiting ' * (span.kind == 'wait')}{span.label}, until {format_time(span.end_us)}"
         for span in spans
