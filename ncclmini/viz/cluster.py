@@ -1,14 +1,11 @@
-"""A picture of one node of a cluster, and a widget that traces paths on it."""
+"""A picture of one node of a cluster, on which a path can be traced."""
 
 from collections import Counter
 from dataclasses import replace
-from html import escape
-from typing import Any
-
-import ipywidgets
+from typing import TYPE_CHECKING
 
 from ncclmini.errors import InvalidArgument
-from ncclmini.hardware.cluster import PRESETS, Cluster, IdealNetwork
+from ncclmini.hardware.cluster import Cluster, IdealNetwork
 from ncclmini.hardware.devices import LOCAL_BANDWIDTH, NVSWITCH
 from ncclmini.hardware.node import Node
 from ncclmini.hardware.paths import CROSSES, Path, Wire, kind_of
@@ -16,6 +13,9 @@ from ncclmini.units import format_count
 from ncclmini.viz.cluster_layout import MARGIN, NodeLayout
 from ncclmini.viz.palette import ALERT, CARD, FAINT, INK, MUTED, RULE, rank_colour, tint
 from ncclmini.viz.svg import MAX_WIDTH, Canvas, Picture, Point, shortened, text_width
+
+if TYPE_CHECKING:
+    from ncclmini.viz.path_explorer import PathExplorer
 
 _LINK_NAMES = {"NVLink": "NVLink", "C2C": "C2C (chip to chip)", "PCIe": "PCIe", "CPU": "CPU to CPU"}
 _NIC_NAMES = {"infiniband": "InfiniBand", "roce": "RoCE", "rdma": "RDMA", "socket": "sockets"}
@@ -30,11 +30,11 @@ def draw_cluster(cluster: Cluster, highlight: Path | None = None) -> Picture:
     if not isinstance(cluster, Cluster):
         raise InvalidArgument(f'Pass a cluster, such as nm.Cluster.preset("dgx-h100"), not {cluster!r}.')
     if highlight is not None:
-        _check_path(_node_of(cluster), highlight)
+        _check_path(node_of(cluster), highlight)
     if cluster.network is not None:
         return _draw_ideal(cluster.ranks, cluster.network)
 
-    node = _node_of(cluster)
+    node = node_of(cluster)
     caption = _caption(highlight) if highlight else []
     layout = NodeLayout(node, top=54 + _LINE * len(caption))
     key = _key(node)
@@ -61,88 +61,24 @@ def draw_cluster(cluster: Cluster, highlight: Path | None = None) -> Picture:
     return canvas.picture(" ".join([summary, *caption]))
 
 
-class PathExplorer(ipywidgets.VBox):  # type: ignore[misc]
-    """Three menus above a picture. `inputs` holds them, as "cluster", "source" and "target"."""
-
-    def __init__(self, clusters: list[Cluster], start: int, source: str, target: str) -> None:
-        super().__init__()
-        self._clusters = clusters
-        node = _node_of(clusters[start])
-        self.still = draw_cluster(clusters[start], node.path(source, target))
-        self.inputs: dict[str, Any] = {
-            "cluster": _menu("Machine", [(cluster.name, n) for n, cluster in enumerate(clusters)], start),
-            "source": _menu("From", _menu_order(node), source),
-            "target": _menu("To", _menu_order(node), target),
-        }
-        self._view = ipywidgets.HTML(self.still.html())
-        self._switching = False
-        self.inputs["cluster"].observe(self._switch, "value")
-        self.inputs["source"].observe(self._redraw, "value")
-        self.inputs["target"].observe(self._redraw, "value")
-        menus = ipywidgets.HBox(list(self.inputs.values()), layout={"flex_flow": "row wrap"})
-        self.children = (menus, self._view)
-
-    def _switch(self, _change: object) -> None:
-        """Offer the new machine's devices, and keep each end, or else the last device of its kind."""
-        names = _menu_order(_node_of(self._clusters[self.inputs["cluster"].value]))
-        self._switching = True  # until both menus are refilled, one may name a device that has gone
-        for menu in (self.inputs["source"], self.inputs["target"]):
-            alike = [name for name in names if kind_of(name) == kind_of(menu.value)] or names[:1]
-            kept = menu.value if menu.value in names else alike[-1]
-            menu.options = names
-            menu.value = kept
-        self._switching = False
-        self._redraw()
-
-    def _redraw(self, _change: object = None) -> None:
-        if self._switching:
-            return
-        cluster = self._clusters[self.inputs["cluster"].value]
-        try:
-            path = _node_of(cluster).path(self.inputs["source"].value, self.inputs["target"].value)
-        except InvalidArgument as no_path:
-            self._view.value = f'<p role="alert">{escape(str(no_path))}</p>{draw_cluster(cluster).html()}'
-        else:
-            self._view.value = draw_cluster(cluster, path).html()
-
-    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
-        return super()._repr_mimebundle_(**kwargs) | self.still.bundle()
-
-    def __repr__(self) -> str:
-        return self.still.text()
-
-
 def explore_paths(
     cluster: Cluster | str = "dgx-h100", source: str = "gpu0", target: str | None = None
-) -> PathExplorer:
+) -> "PathExplorer":
     """Pick any two devices of a node and see the path between them, on `cluster` or on any preset.
 
     `cluster` is a cluster or the name of a preset. `target` starts as the last NIC, or else the last GPU.
     """
+    from ncclmini.viz.path_explorer import PathExplorer  # a cluster must draw itself without ipywidgets
+
     if not isinstance(cluster, Cluster):
         cluster = Cluster.preset(cluster)
-    node = _node_of(cluster)
+    node = node_of(cluster)
     if target is None:
         target = f"nic{len(node.nics) - 1}" if node.nics else f"gpu{len(node.gpus) - 1}"
-    presets = [Cluster.preset(name) for name in PRESETS]
-    for index, preset in enumerate(presets):
-        if (preset.name, preset.node) == (cluster.name, node):  # a preset, on any number of nodes
-            presets[index] = cluster
-            return PathExplorer(presets, index, source, target)
-    if cluster.name in PRESETS:  # a changed preset, which the menu must tell from the original
-        cluster = replace(cluster, name=f"{cluster.name} (yours)")
-    return PathExplorer([cluster, *presets], 0, source, target)
+    return PathExplorer(cluster, source, target)
 
 
-def _menu(label: str, options: list[Any], value: object) -> Any:
-    return ipywidgets.Dropdown(description=label, options=options, value=value, layout={"width": "230px"})
-
-
-def _menu_order(node: Node) -> list[str]:
-    return sorted(node.names, key=lambda name: ("gpu", "nic", "cpu", "switch", NVSWITCH).index(kind_of(name)))
-
-
-def _node_of(cluster: Cluster) -> Node:
+def node_of(cluster: Cluster) -> Node:
     if cluster.node is None:
         raise InvalidArgument("The ideal cluster has no devices, and so no paths. Use a preset or a Machine.")
     return cluster.node

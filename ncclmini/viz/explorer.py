@@ -8,6 +8,8 @@ import ipywidgets
 
 from ncclmini.errors import InvalidArgument, NcclError, unknown_name
 from ncclmini.viz.figure import Figure
+from ncclmini.viz.page import Page
+from ncclmini.viz.panel import Panel
 from ncclmini.viz.stepper import Stepper
 from ncclmini.viz.svg import Picture
 
@@ -46,13 +48,12 @@ class Choice(Slider):
         return buttons, buttons
 
 
-class Explorer(ipywidgets.VBox):  # type: ignore[misc]
+class Explorer(Panel):
     """Controls above a figure. `inputs` holds each control's widget, whose value is an index."""
 
     def __init__(self, draw: Draw, controls: dict[str, Slider]) -> None:
         super().__init__()
         self._draw, self._controls = draw, controls
-        self._view = ipywidgets.HTML()
         self._stepper: Stepper | None = None
         self.inputs: dict[str, Any] = {}
         cells = []
@@ -61,7 +62,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
             self.inputs[name].observe(self._redraw, "value")
             cells += [ipywidgets.Label(control.label or name.replace("_", " ")), cell]
         layout = {"grid_template_columns": "max-content 1fr", "grid_gap": "0 12px"}
-        self._panel = ipywidgets.GridBox(cells, layout=layout)
+        self._grid = ipywidgets.GridBox(cells, layout=layout)
         self.still = self._redraw()
 
     def _redraw(self, _change: object = None) -> Figure:
@@ -69,10 +70,10 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         try:
             drawn = self._draw(**settings)
         except NcclError as error:
-            drawn = _Refusal(error)
+            drawn = _refusal(error)
         if isinstance(drawn, Figure):
-            self._view.value = f'<div class="jp-RenderedHTMLCommon" style="padding:0">{drawn.html()}</div>'
-            self.children = (self._panel, self._view)
+            self.show(drawn)
+            self.children = (self._grid, self.view)
             return drawn
         if not isinstance(drawn, Sequence):
             raise InvalidArgument(
@@ -82,14 +83,8 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
             self._stepper = Stepper(drawn)
         else:
             self._stepper.load(drawn)
-        self.children = (self._panel, self._stepper)
+        self.children = (self._grid, self._stepper)
         return self._stepper.still
-
-    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
-        return super()._repr_mimebundle_(**kwargs) | self.still.bundle()
-
-    def __repr__(self) -> str:
-        return self.still.text()
 
 
 def explore(draw: Draw, /, **controls: Slider) -> Explorer:
@@ -100,14 +95,9 @@ def explore(draw: Draw, /, **controls: Slider) -> Explorer:
     return Explorer(draw, controls)
 
 
-class _Refusal(Figure):
+def _refusal(error: NcclError) -> Figure:
     """An error from the simulator, which is an answer to the reader's settings like any other."""
-
-    def __init__(self, error: NcclError) -> None:
-        self._message = f"{type(error).__name__}: {error}"
-
-    def html(self) -> str:
-        return f'<pre role="alert" style="white-space:pre-wrap;margin:8px 0">{escape(self._message)}</pre>'
-
-    def text(self) -> str:
-        return self._message
+    message = f"{type(error).__name__}: {error}"
+    return Page(
+        [f'<pre role="alert" style="white-space:pre-wrap;margin:8px 0">{escape(message)}</pre>'], message
+    )

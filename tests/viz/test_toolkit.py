@@ -88,6 +88,7 @@ def test_source_is_real_folded_and_headed_by_its_path():
 def test_still_pictures_load_no_heavy_library():
     script = (
         "import sys, ncclmini.course, ncclmini.viz.svg, ncclmini.viz.chart, ncclmini.viz.source\n"
+        "ncclmini.Cluster.preset('dgx-1')._repr_mimebundle_()\n"
         "assert not {'matplotlib', 'ipywidgets'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -13,6 +13,7 @@ from ncclmini.hardware.cluster import Cluster
 from ncclmini.simulation import Simulation
 from ncclmini.viz.figure import Figure
 from ncclmini.viz.fold import Fold
+from ncclmini.viz.page import Page
 from ncclmini.viz.table import Table
 from ncclmini.viz.wait_graph import WaitReport, wait_graph
 
@@ -41,7 +42,7 @@ class Outcome(Figure):
             return [wait_graph(self.stall, explain=False), Fold(summary, WaitReport(self.stall))]
         rows = [[rank, _shown(result)] for rank, result in enumerate(self.results)]
         table = Table(["Rank", "Returned"], rows, "The job finished")
-        return [table, Fold(summary, _Words("\n".join(self.warnings) or "It found nothing wrong."))]
+        return [table, Fold(summary, _preformatted("\n".join(self.warnings) or "It found nothing wrong."))]
 
 
 def attempt(job: Job, inputs: Sequence[Any], cluster: Cluster | None = None, **options: Any) -> Outcome:
@@ -65,12 +66,7 @@ def _shown(result: object) -> str:
     return show(result)
 
 
-class _Words(Figure):
-    def __init__(self, words: str) -> None:
-        self._words = words
-
-    def html(self) -> str:
-        return f'<pre style="white-space:pre-wrap;word-break:normal;margin:8px 0">{escape(self._words)}</pre>'
-
-    def text(self) -> str:
-        return self._words
+def _preformatted(words: str) -> Figure:
+    return Page(
+        [f'<pre style="white-space:pre-wrap;word-break:normal;margin:8px 0">{escape(words)}</pre>'], words
+    )
