@@ -1,6 +1,5 @@
 """Chapter 16's surprise, its cases, and its box."""
 
-from datetime import UTC, datetime
 
 import pytest
 
@@ -120,13 +119,7 @@ def test_the_box_explains_what_is_pasted_and_forgets_it_when_cleared():
 
 def test_the_box_explains_an_uploaded_file():
     box, content = PasteBox("old text"), tuesday.log().encode("utf-16")
-    file = {
-        "name": "<b>.log",
-        "type": "",
-        "size": len(content),
-        "last_modified": datetime(2025, 1, 1, tzinfo=UTC),
-    }
-    box.upload.value = (file | {"content": memoryview(content)},)
+    box.upload.receive(box.upload, {"name": "<b>.log", "size": len(content)}, [memoryview(content)])
     assert "NET/Socket/0" in box.view.value
     assert "&lt;b&gt;.log" in box.view.value
     assert box.area.value == ""
