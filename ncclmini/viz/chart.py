@@ -17,7 +17,16 @@ from numpy.typing import ArrayLike
 from ncclmini.errors import InvalidArgument, unknown_name
 from ncclmini.units import ceil_div
 from ncclmini.viz.axis import Axis
-from ncclmini.viz.palette import CARD, FAINT, INK, MUTED, PROTOCOL_COLOURS, RULE, rank_colour
+from ncclmini.viz.palette import (
+    BLUE,
+    CARD,
+    FAINT,
+    INK,
+    MUTED,
+    PROTOCOL_COLOURS,
+    RULE,
+    rank_colour,
+)
 from ncclmini.viz.svg import Picture, text_width
 
 _WIDTH = 720
@@ -151,8 +160,8 @@ def bar_chart(
     height = top + round(34 * (len(bars) + headroom)) + _BOTTOM
     with _style():
         axes = _card(height, title, 30 + _widest([bar.label for bar in bars]), top)
-        _scale(axes, "x", x, (low, high))
-        colours = [bar.colour or PROTOCOL_COLOURS.get(bar.label, rank_colour(0)) for bar in bars]
+        scale_axis(axes, "x", x, (low, high))
+        colours = [bar.colour or PROTOCOL_COLOURS.get(bar.label, BLUE) for bar in bars]
         drawn = axes.barh(range(len(bars)), values, height=0.66, color=colours)
         unit = "" if x.unit in ("bytes", "µs") else x.unit
         axes.bar_label(drawn, [f"{x.format(v)} {unit}".strip() for v in values], padding=6, bbox=_BACKING)
@@ -180,7 +189,7 @@ def _borrowed_axes(
     if axes is None:
         axes = _card(*card)
         for name, (axis, span) in scales.items():
-            _scale(axes, name, axis, span)
+            scale_axis(axes, name, axis, span)
     yield axes
     for artist in [*axes.lines, *axes.texts, *axes.figure.legends]:
         artist.remove()
@@ -203,7 +212,8 @@ def _card(height: int, title: str, left: float, top: float) -> Any:
     return card.add_subplot()
 
 
-def _scale(axes: Any, name: str, axis: Axis, span: tuple[float, float]) -> None:
+def scale_axis(axes: Any, name: str, axis: Axis, span: tuple[float, float]) -> None:
+    """Give the "x" or "y" side of Matplotlib's `axes` its title, range and ticks."""
     ticks = axis.tick_values(*span)
     axes.set(**{f"{name}scale": "log" if axis.log else "linear", f"{name}label": axis.title})
     side = getattr(axes, f"{name}axis")

@@ -11,7 +11,17 @@ from ncclmini.hardware.node import Node
 from ncclmini.hardware.paths import CROSSES, Path, Wire, kind_of
 from ncclmini.units import format_count
 from ncclmini.viz.cluster_layout import MARGIN, NodeLayout
-from ncclmini.viz.palette import ALERT, CARD, FAINT, INK, MUTED, RULE, rank_colour, tint
+from ncclmini.viz.palette import (
+    ALERT,
+    CARD,
+    DEVICE_COLOURS,
+    INK,
+    LINK_COLOURS,
+    MUTED,
+    RULE,
+    rank_colour,
+    tint,
+)
 from ncclmini.viz.svg import MAX_WIDTH, Canvas, Picture, Point, shortened, text_width
 
 if TYPE_CHECKING:
@@ -19,8 +29,7 @@ if TYPE_CHECKING:
 
 _LINK_NAMES = {"NVLink": "NVLink", "C2C": "C2C (chip to chip)", "PCIe": "PCIe", "CPU": "CPU to CPU"}
 _NIC_NAMES = {"infiniband": "InfiniBand", "roce": "RoCE", "rdma": "RDMA", "socket": "sockets"}
-_COLOURS = {"NVLink": "#4d7c0f", "C2C": "#6b4fa0", "PCIe": MUTED, "CPU": MUTED}
-_FILLS = {"cpu": "#d5dbe4", "switch": FAINT, "nic": "#fdf3d7", NVSWITCH: tint(_COLOURS["NVLink"], 0.2)}
+_FILLS = DEVICE_COLOURS | {NVSWITCH: tint(LINK_COLOURS["NVLink"], 0.2)}
 _LINE = 21  # the height of a line of the key or the caption
 _ROOM = MAX_WIDTH - 2 * MARGIN
 
@@ -50,13 +59,13 @@ def draw_cluster(cluster: Cluster, highlight: Path | None = None) -> Picture:
         if kind in _FILLS:
             canvas.rect(x, y - 7, 26, 14, fill=_FILLS[kind], stroke=RULE)
         elif kind:
-            _draw_link(canvas, [(x, y), (x + 26, y)], kind, _COLOURS[kind])
+            _draw_link(canvas, [(x, y), (x + 26, y)], kind, LINK_COLOURS[kind])
         canvas.text(x + 32 * bool(kind), y, label, size=12, fill=MUTED)
 
     counts = Counter(map(kind_of, node.names))
     nouns = {"cpu": "CPU", "switch": "PCIe switch", "nic": "NIC"}
     parts = ", ".join(format_count(counts[kind], noun) for kind, noun in nouns.items())
-    facts = "; ".join(label for kind, label in key if kind in (*_COLOURS, "nic"))
+    facts = "; ".join(label for kind, label in key if kind in (*LINK_COLOURS, "nic"))
     summary = f"{cluster.name}: {size}. A node has {parts}{' and an NVSwitch' * node.has_nvswitch}. {facts}."
     return canvas.picture(" ".join([summary, *caption]))
 
@@ -107,12 +116,12 @@ def _draw_node(canvas: Canvas, node: Node, layout: NodeLayout, path: Path | None
         stroke, thickness = (ALERT, 2.5) if on_path else (RULE, 1)
         canvas.rect(x, y, width, height, fill=fill, stroke=stroke, thickness=thickness, label=label, size=12)
     for wire in others:
-        colour = tint(_COLOURS[wire.kind], 0.35 if path else 1)
+        colour = tint(LINK_COLOURS[wire.kind], 0.35 if path else 1)
         _draw_link(canvas, layout.course(wire), wire.kind, colour)
     for wire in traced:
         _draw_link(canvas, layout.course(wire), wire.kind, ALERT, extra=1)
     # Where all links of a kind are alike, the key gives their bandwidth once.
-    mixed = {kind for kind in _COLOURS if len(_bandwidths(node, kind)) > 1}
+    mixed = {kind for kind in LINK_COLOURS if len(_bandwidths(node, kind)) > 1}
     for wire in [*(wire for wire in others if wire.kind in mixed), *traced]:
         points = layout.course(wire)
         (x, y), label = points[len(points) // 2], _number(wire.bandwidth)

@@ -9,6 +9,7 @@ from ncclmini.errors import NcclError
 from ncclmini.formats.text import printable
 from ncclmini.viz.figure import Figure
 from ncclmini.viz.page import Page
+from ncclmini.viz.palette import PAGE_RULE
 from ncclmini.viz.panel import Panel
 from ncclmini.viz.report import draw_report
 from ncclmini.viz.upload import MOST_BYTES, Upload
@@ -77,7 +78,7 @@ def _still(text: str, explanation: Figure) -> Figure:
     """The top of the box, and what was made of its text."""
     lines = text.splitlines()
     top = "\n".join(map(printable, lines[:_STILL_LINES])) + ("\n…" if len(lines) > _STILL_LINES else "")
-    style = "font-size:12px;white-space:pre;overflow:auto;padding:6px;border:1px solid #8888"
+    style = f"font-size:12px;white-space:pre;overflow:auto;padding:6px;border:1px solid {PAGE_RULE}"
     parts = [
         f'<pre style="{style}">{escape(top)}</pre>',
         "<p><i>Run this notebook to paste or upload your own text here.</i></p>",

@@ -7,9 +7,9 @@ from ncclmini.viz.benchmark import benchmark_chart
 from ncclmini.viz.figure import Figure
 from ncclmini.viz.fold import Fold
 from ncclmini.viz.page import Page, as_html, heading
-from ncclmini.viz.palette import ALERT, MUTED, rank_colour
+from ncclmini.viz.palette import ALERT, MUTED, ORANGE
 
-_EDGES = {"alarm": ALERT, "cannot tell": rank_colour(1), "note": MUTED}
+_EDGES = {"alarm": ALERT, "cannot tell": ORANGE, "note": MUTED}
 
 
 def draw_report(report: Report) -> Page:

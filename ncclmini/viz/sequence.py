@@ -4,13 +4,13 @@ from ncclmini.engine.trace import Conversation, Hop, Trace
 from ncclmini.errors import InvalidArgument
 from ncclmini.transports.route import RECEIVER, RECV_PROXY, SEND_PROXY, SENDER
 from ncclmini.units import PS_PER_US, format_size, format_time
-from ncclmini.viz.palette import FAINT, INK, MUTED, RULE, rank_colour
+from ncclmini.viz.palette import FAINT, GREEN, INK, MUTED, RULE, rank_colour
 from ncclmini.viz.svg import Canvas, Picture, text_width
 
 _PLACES = (SENDER, SEND_PROXY, RECV_PROXY, RECEIVER)
 _LEFT, _RIGHT, _TOP, _ROW = 150, 680, 116, 34
 _MOST_MESSAGES = 8
-_SLICE_COLOURS = (INK, rank_colour(2))  # in turn, to tell apart two slices whose arrows interleave
+_SLICE_COLOURS = (INK, GREEN)  # in turn, to tell apart two slices whose arrows interleave
 
 
 def sequence_diagram(

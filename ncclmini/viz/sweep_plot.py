@@ -1,4 +1,4 @@
-"""A sweep's time and bus bandwidth as an image file, with each point coloured by NCCL's choice."""
+"""A sweep's time and bus bandwidth as an image file, with NCCL's choice marked at each size."""
 
 import io
 from collections.abc import Sequence
@@ -9,11 +9,12 @@ from typing import Any
 from matplotlib import figure, style
 
 from ncclmini.viz.axis import Axis
-from ncclmini.viz.palette import FAINT, INK, RULE, rank_colour
+from ncclmini.viz.chart import scale_axis
+from ncclmini.viz.palette import FAINT, INK, MUTED, PROTOCOL_COLOURS, RULE
 
 _SIZE = Axis("Size", "bytes", log=True)
 _STYLE = {"text.parse_math": False, "grid.color": FAINT, "axes.spines.top": False, "axes.spines.right": False}
-_MARKERS = "osD^v"  # so that colour is not the only cue
+_MARKERS = "os^vP"  # one for each algorithm
 _MEASURED_MARKERS = "x+1234"
 
 
@@ -22,7 +23,7 @@ class SweepPoint:
     size: int
     time_us: float
     busbw: float
-    choice: str
+    choice: str  # such as "Ring, LL": the protocol comes last
 
 
 def plot_sweep(
@@ -52,27 +53,20 @@ def _panel(
     values = [getattr(point, field) for point in points]
     sizes = [float(point.size) for point in points]
     axes.plot(sizes, values, color=RULE)
-    choices = dict.fromkeys(point.choice for point in points)
-    for index, (choice, marker) in enumerate(zip(choices, cycle(_MARKERS))):
-        own = [n for n, point in enumerate(points) if point.choice == choice]
-        axes.plot(
-            [sizes[n] for n in own],
-            [values[n] for n in own],
-            marker,
-            color=rank_colour(index),
-            label=choice,
-            clip_on=False,
-        )
+    markers: dict[str, str] = {}
+    for choice in dict.fromkeys(point.choice for point in points):
+        algorithm, _, protocol = choice.rpartition(", ")
+        marker = markers.setdefault(algorithm, _MARKERS[len(markers) % len(_MARKERS)])
+        xs, ys = _series(points, choice, field)
+        axes.plot(xs, ys, marker, color=PROTOCOL_COLOURS.get(protocol, MUTED), label=choice, clip_on=False)
     for run, marker in zip(dict.fromkeys(point.choice for point in measured), cycle(_MEASURED_MARKERS)):
-        xs, ys = zip(
-            *((point.size, getattr(point, field)) for point in measured if point.choice == run), strict=True
-        )
+        xs, ys = _series(measured, run, field)
         axes.plot(xs, ys, marker, color=INK, label=run, clip_on=False)
         sizes, values = [*sizes, *xs], [*values, *ys]
-    for name, axis, span in (("x", _SIZE, _SIZE.span(sizes)), ("y", y, y.span(values))):
-        axes.set(**{f"{name}scale": "log" if axis.log else "linear", f"{name}label": axis.title})
-        ticks = axis.tick_values(*span)
-        getattr(axes, f"{name}axis").set_ticks(ticks, [axis.format(tick) for tick in ticks])
-        axes.set(**{f"{name}lim": span})
-    axes.minorticks_off()
-    axes.grid(True)
+    scale_axis(axes, "x", _SIZE, _SIZE.span(sizes))
+    scale_axis(axes, "y", y, y.span(values))
+
+
+def _series(points: Sequence[SweepPoint], choice: str, field: str) -> tuple[list[int], list[float]]:
+    chosen = [point for point in points if point.choice == choice]
+    return [point.size for point in chosen], [getattr(point, field) for point in chosen]

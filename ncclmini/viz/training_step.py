@@ -8,7 +8,7 @@ from ncclmini.analysis.training.step import Step
 from ncclmini.analysis.training.streams import Kernel
 from ncclmini.errors import InvalidArgument
 from ncclmini.units import format_count, format_size, format_time, quantity
-from ncclmini.viz.palette import ALERT, CARD, FAINT, MUTED, RULE, tint
+from ncclmini.viz.palette import ALERT, CARD, FAINT, KERNEL_COLOURS, MUTED, RULE, tint
 from ncclmini.viz.svg import Canvas, Picture, text_width
 from ncclmini.viz.time_axis import RIGHT, draw_time_axis
 
@@ -23,15 +23,14 @@ _STREAMS = {
     "send on": "send on",
     "send back": "send back",
 }
-# Paul Tol's colours. None is a rank's, because a row stands for many ranks.
 _KINDS = {
-    "forward": ("forward", "#99bbee"),
-    "backward": ("backward", "#3d6fa8"),
-    "all_reduce": ("AllReduce", "#882255"),
-    "all_gather": ("AllGather", "#44aa99"),
-    "reduce_scatter": ("ReduceScatter", "#eedd88"),
-    "all_to_all": ("AlltoAll", "#ee8866"),
-    "send_recv": ("Send", "#555555"),
+    "forward": "forward",
+    "backward": "backward",
+    "all_reduce": "AllReduce",
+    "all_gather": "AllGather",
+    "reduce_scatter": "ReduceScatter",
+    "all_to_all": "AlltoAll",
+    "send_recv": "Send",
 }
 
 
@@ -148,7 +147,7 @@ def _draw_row(
         if bar.start_us >= span_us:
             break
         width = (min(bar.end_us, span_us) - bar.start_us) / pixel_us
-        name, colour = _KINDS[bar.kind]
+        name, colour = _KINDS[bar.kind], KERNEL_COLOURS[bar.kind]
         label = bar.part if close_up or (numbered and bar.kind in ("forward", "backward")) else name
         canvas.rect(
             _LEFT + bar.start_us / pixel_us, top, max(width, 0.5), _BAR, fill=colour, radius=0,
@@ -158,7 +157,7 @@ def _draw_row(
 
 
 def _draw_legend(canvas: Canvas, kinds: set[str]) -> None:
-    keys = [key for kind, key in _KINDS.items() if kind in kinds]
+    keys = [(name, KERNEL_COLOURS[kind]) for kind, name in _KINDS.items() if kind in kinds]
     keys.insert(2, ("waiting", _WAITING))  # after the two passes, with which it shares a row
     left = 16.0
     for name, colour in keys:

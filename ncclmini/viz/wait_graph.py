@@ -6,28 +6,34 @@ import re
 import textwrap
 from collections import defaultdict
 from html import escape
+from typing import NamedTuple
 
 from ncclmini.engine.hang import DIED, RETURNED
 from ncclmini.engine.waits import Stuck
 from ncclmini.errors import InvalidArgument, Stall
 from ncclmini.viz.figure import Figure
-from ncclmini.viz.palette import ALERT, CARD, FAINT, INK, MUTED, RULE, rank_colour, tint
+from ncclmini.viz.palette import ALERT, CARD, FAINT, INK, MUTED, RULE, WAIT_COLOURS, rank_colour, tint
 from ncclmini.viz.svg import MAX_WIDTH, Canvas, Picture, text_width
 
-MOST_DRAWN = 16
+_MOST_DRAWN = 16
 _OTHERS = -1  # one disc stands for all the ranks that are not drawn
 _DISC = 17
 _CENTRE_X, _PANEL_X, _PANEL_CHARACTERS = 245, 500, 36
 _MOST_LABELLED = 8  # with more arrows than this, only the key says what they mean
 
-# For each kind of wait: the word on its arrow, its entry in the key, and whether it is dashed.
+
+class _Wait(NamedTuple):
+    word: str  # on its arrow
+    meaning: str  # in the key
+    dashed: bool
+
+
 _WAITS = {
-    "data": ("data", "waits for data from", False),
-    "room": ("room", "waits for room in its FIFO to", True),
-    "peers": ("set-up", "waits to set up with", True),
-    "thread": ("thread", "is held up by the call for", True),
+    "data": _Wait("data", "waits for data from", dashed=False),
+    "room": _Wait("room", "waits for room in its FIFO to", dashed=True),
+    "peers": _Wait("set-up", "waits to set up with", dashed=True),
+    "thread": _Wait("thread", "is held up by the call for", dashed=True),
 }
-_PENS = {"data": INK, "room": INK, "peers": "#0b6e8a", "thread": "#7a4a9e"}
 
 Arrows = dict[tuple[int, int], str]
 
@@ -82,7 +88,7 @@ def wait_graph(stall: Stall, *, explain: bool = True) -> Picture:
 
 def _nearest_to_the_cause(stall: Stall, ranks: list[int]) -> list[int]:
     """All the ranks if they fit, and otherwise a few of the blamed and those fewest arrows away from them."""
-    if len(ranks) <= MOST_DRAWN:
+    if len(ranks) <= _MOST_DRAWN:
         return ranks
     neighbours = defaultdict(list)
     for rank, peers in stall.waiting.items():
@@ -91,9 +97,9 @@ def _nearest_to_the_cause(stall: Stall, ranks: list[int]) -> list[int]:
             neighbours[peer].append(rank)
     found = list(stall.ranks[:4]) or [min(stall.waiting, default=ranks[0])]
     for rank in found:  # a breadth-first search: the list grows as it is read
-        if len(found) < MOST_DRAWN:
+        if len(found) < _MOST_DRAWN:
             found += sorted(set(neighbours[rank]) - set(found))
-    return sorted(list(dict.fromkeys([*found, *stall.ranks, *ranks]))[: MOST_DRAWN - 1])
+    return sorted(list(dict.fromkeys([*found, *stall.ranks, *ranks]))[: _MOST_DRAWN - 1])
 
 
 def _arrows(stall: Stall, drawn: set[int]) -> Arrows:
@@ -117,19 +123,19 @@ def _kind(item: Stuck, peer: int) -> str:
 def _draw_arrows(canvas: Canvas, arrows: Arrows, places: dict[int, complex]) -> None:
     labels = []
     for (rank, peer), kind in arrows.items():
-        word, _, dashed = _WAITS[kind]
+        wait, pen = _WAITS[kind], WAIT_COLOURS[kind]
         way = (places[peer] - places[rank]) / abs(places[peer] - places[rank])
         left = -1j * way
         bend = 9 if (peer, rank) in arrows else 0  # so that two opposite arrows do not cover each other
         start = places[rank] + way * (_DISC + 3) + left * bend * 0.6
         tip = places[peer] - way * (_DISC + 7) + left * bend * 0.6
-        thickness = 1.8 if len(arrows) <= 2 * MOST_DRAWN else 1
+        thickness = 1.8 if len(arrows) <= 2 * _MOST_DRAWN else 1
         canvas.arrow(
             start.real, start.imag, tip.real, tip.imag,
-            stroke=_PENS[kind], thickness=thickness, dashed=dashed, bend=bend,
+            stroke=pen, thickness=thickness, dashed=wait.dashed, bend=bend,
         )  # fmt: skip
         if len(arrows) <= _MOST_LABELLED and abs(tip - start) > 70:
-            labels.append((start + 0.45 * (tip - start) + left * bend, word, _PENS[kind]))
+            labels.append((start + 0.45 * (tip - start) + left * bend, wait.word, pen))
     for place, word, pen in labels:
         canvas.text(place.real, place.imag, word, size=12, fill=pen, anchor="middle", halo=True)
 
@@ -176,9 +182,9 @@ def _draw_panel(
     canvas.text(_PANEL_X, 54, "\n".join(cause))
     y = 62 + 18 * len(cause)
     for kind in kinds:
-        _, meaning, dashed = _WAITS[kind]
-        canvas.arrow(_PANEL_X, y, _PANEL_X + 34, y, stroke=_PENS[kind], dashed=dashed)
-        canvas.text(_PANEL_X + 44, y, meaning, size=12, fill=MUTED)
+        wait = _WAITS[kind]
+        canvas.arrow(_PANEL_X, y, _PANEL_X + 34, y, stroke=WAIT_COLOURS[kind], dashed=wait.dashed)
+        canvas.text(_PANEL_X + 44, y, wait.meaning, size=12, fill=MUTED)
         y += 24
     if blames:
         canvas.circle(_PANEL_X + 17, y, 8, fill=CARD, stroke=ALERT, thickness=3)

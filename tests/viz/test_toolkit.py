@@ -1,7 +1,9 @@
 """The drawing toolkit: canvas, charts, tables, listings and widgets."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -15,6 +17,7 @@ from ncclmini.viz.explorer import Choice, Slider, explore
 from ncclmini.viz.source import show_source
 from ncclmini.viz.stepper import Stepper
 from ncclmini.viz.svg import Canvas, shortened, text_width
+from ncclmini.viz.sweep_plot import SweepPoint, plot_sweep
 from ncclmini.viz.table import Table
 
 MARKUP = '<b a="1">$x$ & y</b>'
@@ -40,6 +43,23 @@ def luminance(colour):
 def test_labels_have_enough_contrast(fill):
     dark, light = sorted([luminance(fill), luminance(palette.text_on(fill))])
     assert (light + 0.05) / (dark + 0.05) >= 4.5
+
+
+def test_only_the_palette_spells_out_a_colour():
+    package, colour = (
+        Path(units.__file__).parent,
+        re.compile(r"#(?:[0-9a-f]{6}|[0-9a-f]{3,4})\b", re.IGNORECASE),
+    )
+    spelling = [
+        path.name for path in package.rglob("*.py") if colour.search(path.read_text(encoding="utf-8"))
+    ]
+    assert spelling == ["palette.py"]
+
+
+def test_a_sweep_gives_each_protocol_its_own_colour():
+    points = [SweepPoint(1024, 5, 1, "Ring, LL"), SweepPoint(4096, 9, 2, "Predicted: Tree, Simple")]
+    svg = plot_sweep(points, "A sweep", "svg").decode()
+    assert [name for name, colour in palette.PROTOCOL_COLOURS.items() if colour in svg] == ["Simple", "LL"]
 
 
 def test_text_stays_text():

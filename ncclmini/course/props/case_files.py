@@ -12,6 +12,7 @@ from ncclmini.datafiles import data_path
 from ncclmini.errors import InvalidArgument, unknown_name
 from ncclmini.units import KiB
 from ncclmini.viz.figure import Figure
+from ncclmini.viz.palette import PAGE_RULE
 
 SIZES = [KiB * 16**step for step in range(6)]  # 1 KiB to 1 GiB
 NO_GDR = {"NCCL_NET_GDR_LEVEL": "LOC"}
@@ -120,7 +121,7 @@ class CaseFile(Figure):
     def html(self) -> str:
         box = (
             "font-size:12px;line-height:1.35;white-space:pre;overflow:auto;max-height:20em;"
-            "margin:6px 0;padding:6px;border:1px solid #8888;background:none"
+            f"margin:6px 0;padding:6px;border:1px solid {PAGE_RULE};background:none"
         )
         return (
             f"<p><b>{self.title}</b> {escape(self.story)}</p>"

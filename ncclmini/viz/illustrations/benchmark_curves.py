@@ -12,11 +12,17 @@ from ncclmini.errors import InvalidArgument
 from ncclmini.units import format_size, format_time
 from ncclmini.viz.axis import Axis
 from ncclmini.viz.chart import Curve, Guide, Mark, line_chart
-from ncclmini.viz.palette import MUTED, PROTOCOL_COLOURS, rank_colour, tint
+from ncclmini.viz.palette import (
+    BLUE,
+    MUTED,
+    PROTOCOL_COLOURS,
+    VERMILION,
+    tint,
+)
 from ncclmini.viz.svg import Picture
 
 _SIZE = Axis("Size N", "bytes", log=True)
-_OURS, _MEASURED = rank_colour(0), rank_colour(5)
+_OURS, _MEASURED = BLUE, VERMILION
 
 
 def protocol_race(timings: Mapping[str, Sequence[Timing]]) -> Picture:

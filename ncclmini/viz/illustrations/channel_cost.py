@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ncclmini.units import format_size
 from ncclmini.viz.axis import Axis
 from ncclmini.viz.chart import Curve, Mark, line_chart
-from ncclmini.viz.palette import rank_colour
+from ncclmini.viz.palette import BLUE, VERMILION
 from ncclmini.viz.svg import Picture
 
 COUNTS = (1, 2, 4, 8, 16, 32)
@@ -18,13 +18,9 @@ def time_against_channels(
     best = min(limited, key=limited.__getitem__)
     return line_chart(
         [
-            Curve(
-                "Blocks of limited speed, formula", [*limited], [*limited.values()], "formula", rank_colour(5)
-            ),
-            Curve("Infinitely fast blocks, formula", [*fast], [*fast.values()], "dashed", rank_colour(0)),
-            Curve(
-                "Ideal cluster, simulated", [*simulated], [*simulated.values()], "simulated", rank_colour(0)
-            ),
+            Curve("Blocks of limited speed, formula", [*limited], [*limited.values()], "formula", VERMILION),
+            Curve("Infinitely fast blocks, formula", [*fast], [*fast.values()], "dashed", BLUE),
+            Curve("Ideal cluster, simulated", [*simulated], [*simulated.values()], "simulated", BLUE),
         ],
         x=Axis("Channels used", "", log=True, ticks=COUNTS),
         y=Axis("Time", "µs", limits=(0, 1.1 * max(limited.values()))),

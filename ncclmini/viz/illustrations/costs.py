@@ -15,10 +15,9 @@ from ncclmini.units import KiB, MiB, format_size, format_time
 from ncclmini.viz.axis import Axis
 from ncclmini.viz.chart import Curve, Guide, Mark, line_chart
 from ncclmini.viz.explorer import Choice, Explorer, Slider, explore
-from ncclmini.viz.palette import INK, MUTED, rank_colour
+from ncclmini.viz.palette import BLUE, INK, MUTED, ORANGE, rank_colour
 from ncclmini.viz.svg import Picture
 
-_BLUE, _ORANGE = rank_colour(0), rank_colour(1)
 _NAMES = {"all_reduce": "AllReduce", "all_gather": "AllGather", "reduce_scatter": "ReduceScatter"}
 
 
@@ -31,14 +30,14 @@ def message_chart(measured: Sweep, alpha_us: float, bandwidth: float) -> Picture
     return line_chart(
         [
             Curve(
-                "α + N/B", sizes, [formulas.message_time(n, alpha_us, bandwidth) for n in sizes], colour=_BLUE
+                "α + N/B", sizes, [formulas.message_time(n, alpha_us, bandwidth) for n in sizes], colour=BLUE
             ),
             Curve(
                 "simulated",
                 few,
                 [_time("broadcast", n, pair, pipelined_broadcast(1)) for n in few],
                 "simulated",
-                _BLUE,
+                BLUE,
             ),
             Curve(f"measured {_name(measured)}", measured.sizes, measured.times_us, "measured", INK),
         ],
@@ -60,13 +59,13 @@ def pieces_chart(size: int, ranks: int, alpha_us: float, bandwidth: float) -> Pi
     least, whole = cost(alpha_us, bandwidth, best), cost(alpha_us, bandwidth, 1)
     return line_chart(
         [
-            Curve("formula", pieces, [cost(alpha_us, bandwidth, count) for count in pieces], colour=_BLUE),
+            Curve("formula", pieces, [cost(alpha_us, bandwidth, count) for count in pieces], colour=BLUE),
             Curve(
                 "simulated",
                 few,
                 [_time("broadcast", size, cluster, pipelined_broadcast(count)) for count in few],
                 "simulated",
-                _BLUE,
+                BLUE,
             ),
             Curve("if α were 0", pieces, [cost(0, bandwidth, count) for count in pieces], "dashed", MUTED),
         ],
@@ -85,8 +84,8 @@ def all_reduce_chart(size: int, alpha_us: float, bandwidth: float) -> Picture:
     counts, few = range(2, 65), [2, 4, 8, 16]  # simulating more ranks would hold up the slider
     curves, last = [], []
     for name, formula, algo, colour in (
-        ("hub", formulas.central_all_reduce_time, central_all_reduce, _ORANGE),
-        ("ring", formulas.ring_all_reduce_time, None, _BLUE),
+        ("hub", formulas.central_all_reduce_time, central_all_reduce, ORANGE),
+        ("ring", formulas.ring_all_reduce_time, None, BLUE),
     ):
         dots = [_time("all_reduce", size, Cluster.ideal(k, alpha_us, bandwidth), algo) for k in few]
         curves += [

@@ -9,7 +9,7 @@ from ncclmini.hardware.cluster import Cluster
 from ncclmini.units import GiB, KiB, MiB, format_time
 from ncclmini.viz.axis import Axis
 from ncclmini.viz.chart import Curve, line_chart
-from ncclmini.viz.palette import rank_colour
+from ncclmini.viz.palette import BLUE, VERMILION
 from ncclmini.viz.svg import Picture
 
 # Small enough to be simulated afresh as a slider moves, and between the measured sizes, so as not to be hidden.
@@ -28,9 +28,9 @@ def clock_chart(cluster: Cluster, measured: Sweep) -> Picture:
     ]
     return line_chart(
         [
-            Curve("Formula", sizes, formula, "formula", rank_colour(0)),
-            Curve("Simulated", _SIMULATED_SIZES, simulated, "simulated", rank_colour(0)),
-            Curve("Measured", measured.sizes, measured.times_us, "measured", rank_colour(5)),
+            Curve("Formula", sizes, formula, "formula", BLUE),
+            Curve("Simulated", _SIMULATED_SIZES, simulated, "simulated", BLUE),
+            Curve("Measured", measured.sizes, measured.times_us, "measured", VERMILION),
         ],
         x=Axis("Buffer size N", "bytes", log=True, limits=(KiB / 1.5, GiB * 1.5)),
         y=Axis("Time", "µs", log=True, limits=(2, 1e5)),

@@ -15,7 +15,19 @@ from ncclmini.hardware.cluster import Cluster
 from ncclmini.planning.channels import Channel
 from ncclmini.viz.axis import Axis
 from ncclmini.viz.chart import Curve, line_chart
-from ncclmini.viz.palette import ALERT, CARD, FAINT, INK, MUTED, RULE, rank_colour, tint
+from ncclmini.viz.palette import (
+    ALERT,
+    ALGORITHM_COLOURS,
+    BLUE,
+    CARD,
+    FAINT,
+    INK,
+    MUTED,
+    ORANGE,
+    RULE,
+    rank_colour,
+    tint,
+)
 from ncclmini.viz.svg import Canvas, Picture
 
 FORMATS: dict[str, Any] = {
@@ -26,7 +38,6 @@ FORMATS: dict[str, Any] = {
     "fp8 e5m2": ml_dtypes.float8_e5m2,
 }
 RANK_COUNTS = [2**power for power in range(1, 11)]
-_COLOURS = {"Ring": rank_colour(0), "Tree": rank_colour(5)}  # as in chapter 10
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _finfo: Any = ml_dtypes.finfo  # it has no annotations
 
@@ -35,7 +46,7 @@ def bit_layouts() -> Picture:
     """How each format shares its bits between sign, exponent and fraction."""
     canvas = Canvas(740, 232)
     canvas.text(20, 22, "One box is one bit", size=15, bold=True)
-    fills = {"sign": MUTED, "exponent": tint(rank_colour(1), 0.7), "fraction": tint(rank_colour(0), 0.5)}
+    fills = {"sign": MUTED, "exponent": tint(ORANGE, 0.7), "fraction": tint(BLUE, 0.5)}
     for index, (field, fill) in enumerate(fills.items()):
         canvas.rect(100 + 95 * index, 43, 12, 18, fill=fill, stroke=fill, radius=1)
         canvas.text(118 + 95 * index, 52, field)
@@ -166,7 +177,7 @@ def error_against_ranks(name: str, mean: float, simulated: Mapping[str, Mapping[
     curves, last = [], {}
     for algorithm, total in (("Ring", ring_total), ("Tree", tree_total)):
         errors = [100 * relative_error(total(shares[:k]), shares[:k]) for k in RANK_COUNTS]
-        dots, colour, last[algorithm] = simulated[algorithm], _COLOURS[algorithm], errors[-1]
+        dots, colour, last[algorithm] = simulated[algorithm], ALGORITHM_COLOURS[algorithm], errors[-1]
         curves += [
             Curve(f"{algorithm}, NumPy", RANK_COUNTS, errors, "formula", colour),
             Curve(

@@ -2,15 +2,15 @@
 
 from ncclmini.errors import InvalidArgument
 from ncclmini.units import ceil_div, whole_number
-from ncclmini.viz.palette import FAINT, INK, MUTED, RULE, rank_colour, tint
+from ncclmini.viz.palette import BLUE, FAINT, INK, MUTED, ORANGE, RULE, tint
 from ncclmini.viz.svg import Canvas, Picture
 
 SMS = 132
 WARP = 32
 MAX_THREADS = 640  # in a block of NCCL's
 
-_BUSY = rank_colour(0)
-_MODEL = tint(rank_colour(1), 0.45)
+_BUSY = BLUE
+_MODEL = tint(ORANGE, 0.45)
 _TOP = 70
 _SM_COLUMNS, _SM_PITCH, _SM_LEFT = 12, 20, 248
 _THREAD_PITCH, _WARP_PITCH, _BLOCK_LEFT = 7, 11, 522

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ncclmini.errors import InvalidArgument, unknown_name
 from ncclmini.units import quantity
-from ncclmini.viz.palette import ALERT, FAINT, INK, MUTED, RULE, rank_colour, tint
+from ncclmini.viz.palette import ALERT, BLUE, FAINT, INK, MUTED, RULE, rank_colour, tint
 from ncclmini.viz.svg import Canvas, Picture
 
 
@@ -113,9 +113,7 @@ def draw_pipes(links: Mapping[str, float]) -> Picture:
         left, colour = 20 + length * place, ALERT if rate == narrowest else MUTED
         canvas.rect(left, middle - rate * scale / 2, length, rate * scale, stroke=MUTED, radius=0)
         flow = narrowest * scale
-        canvas.rect(
-            left, middle - flow / 2, length, flow, fill=tint(rank_colour(0), 0.6), stroke=MUTED, radius=0
-        )
+        canvas.rect(left, middle - flow / 2, length, flow, fill=tint(BLUE, 0.6), stroke=MUTED, radius=0)
         label = f"{name}\n{rate:g} GB/s\n{narrowest / rate:.0%} used"
         canvas.text(left + length / 2, 190, label, anchor="middle", fill=colour, bold=rate == narrowest)
     listed = ", ".join(f"{name} {rate:g}" for name, rate in links.items())

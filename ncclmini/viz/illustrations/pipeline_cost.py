@@ -10,10 +10,17 @@ from ncclmini.api import Run
 from ncclmini.units import GiB, KiB, MiB, ceil_div, format_size, format_time
 from ncclmini.viz.axis import Axis
 from ncclmini.viz.chart import Curve, Guide, line_chart
-from ncclmini.viz.palette import FAINT, MUTED, RULE, rank_colour
+from ncclmini.viz.palette import (
+    ALGORITHM_COLOURS,
+    BLUE,
+    FAINT,
+    MUTED,
+    RULE,
+    VERMILION,
+    rank_colour,
+)
 from ncclmini.viz.svg import Canvas, Picture
 
-_RING, _OTHER = rank_colour(0), rank_colour(5)
 _RING_CHUNK = 2 * MiB
 
 
@@ -52,7 +59,7 @@ def measured_pair(first: Sweep, second: Sweep, names: tuple[str, str]) -> Pictur
     return line_chart(
         [
             Curve(f"{name}, measured", sweep.sizes, sweep.times_us, "measured", colour, joined=True)
-            for name, sweep, colour in zip(names, (first, second), (_OTHER, _RING), strict=True)
+            for name, sweep, colour in zip(names, (first, second), (VERMILION, BLUE), strict=True)
         ],
         x=Axis("Buffer size N", "bytes", log=True),
         y=Axis("Time", "µs", log=True),
@@ -75,10 +82,11 @@ def tree_against_ring(
         / ring_all_reduce_time(size, ranks, alpha_us, bandwidth, ceil_div(size, ranks * _RING_CHUNK))
         for size in sizes
     ]
+    colour = ALGORITHM_COLOURS["Tree"]
     # The curve can leave the top of the chart, so its label says where it ends.
-    curves = [Curve(f"Formulas ({ratios[-1]:.2f} at 1 GiB)", sizes, ratios, "formula", _OTHER)]
+    curves = [Curve(f"Formulas ({ratios[-1]:.2f} at 1 GiB)", sizes, ratios, "formula", colour)]
     if simulated:
-        curves.append(Curve("Simulated", list(simulated), list(simulated.values()), "simulated", _RING))
+        curves.append(Curve("Simulated", list(simulated), list(simulated.values()), "simulated", colour))
     guides = [Guide("equally fast", y=1)]
     crossing = next((size for size, ratio in zip(sizes, ratios, strict=True) if ratio > 1), None)
     if crossing is None:

@@ -9,7 +9,7 @@ from ncclmini.analysis.measurements import Sweep
 from ncclmini.units import format_size, format_time
 from ncclmini.viz.axis import Axis
 from ncclmini.viz.chart import Curve, line_chart
-from ncclmini.viz.palette import INK, rank_colour
+from ncclmini.viz.palette import BLUE, INK, ORANGE, VERMILION
 from ncclmini.viz.svg import Picture
 
 
@@ -23,8 +23,8 @@ def cost_against_ranks(
     return line_chart(
         [
             Curve("formula", ranks, total, "formula", INK),
-            Curve("its α term", ranks, np.subtract(total, for_bytes), "dashed", rank_colour(1)),
-            Curve("its bandwidth term", ranks, for_bytes, "dashed", rank_colour(0)),
+            Curve("its α term", ranks, np.subtract(total, for_bytes), "dashed", ORANGE),
+            Curve("its bandwidth term", ranks, for_bytes, "dashed", BLUE),
             Curve("simulated", list(simulated_us), list(simulated_us.values()), "simulated", INK),
         ],
         x=Axis("Ranks k", "", log=True, ticks=[2**power for power in range(1, 11)]),
@@ -51,7 +51,7 @@ def cost_against_measurement(
         [
             Curve("formula, for one loop", measured.sizes, formula, "formula", INK),
             Curve("simulated", list(simulated_us), list(simulated_us.values()), "simulated", INK),
-            Curve("measured", measured.sizes, measured.times_us, "measured", rank_colour(5)),
+            Curve("measured", measured.sizes, measured.times_us, "measured", VERMILION),
         ],
         x=Axis("Buffer size N", "bytes", log=True),
         y=Axis("Time", "µs", log=True),

@@ -11,7 +11,16 @@ from ncclmini.transports.route import Stage
 from ncclmini.units import format_size
 from ncclmini.viz.axis import Axis
 from ncclmini.viz.chart import Curve, Guide, line_chart
-from ncclmini.viz.palette import CARD, FAINT, INK, MUTED, RULE, rank_colour, tint
+from ncclmini.viz.palette import (
+    CARD,
+    FAINT,
+    INK,
+    MUTED,
+    RULE,
+    VERMILION,
+    rank_colour,
+    tint,
+)
 from ncclmini.viz.svg import Canvas, Picture
 
 _COLUMNS = {"input": 75, "sender": 185, "host": 370, "receiver": 555, "output": 665}
@@ -115,7 +124,7 @@ def rate_against_share(pcie: float, cpu_link: float, simulated: Mapping[str, flo
         "P2P": np.minimum(pcie, cpu_link * percent / 100),
     }
     curves = []
-    for (name, rate), colour in zip(rates.items(), (INK, rank_colour(5)), strict=True):
+    for (name, rate), colour in zip(rates.items(), (INK, VERMILION), strict=True):
         curves.append(Curve(f"{name}, formula", percent, rate, "formula", colour))
         curves.append(Curve(f"{name}, simulated", [assumed], [simulated[name]], "simulated", colour))
     return line_chart(

@@ -6,6 +6,7 @@ from ncclmini.analysis.training.step import Step
 from ncclmini.units import GiB, format_size, format_time
 from ncclmini.viz.axis import Axis
 from ncclmini.viz.chart import Curve, Guide, Mark, line_chart
+from ncclmini.viz.palette import BLUE, INK, KERNEL_COLOURS
 from ncclmini.viz.svg import Picture
 from ncclmini.viz.table import Table
 
@@ -22,10 +23,10 @@ def bucket_curve(steps: Mapping[int, Step], formula: Sequence[float] = ()) -> Pi
         guides.append(Guide("the backward pass alone", y=steps[best].compute_us * 2 / 3))
     return line_chart(
         [
-            Curve("the whole step", sizes, times, "simulated", "#004488", joined=True),
-            Curve("the formula", sizes, formula, "formula", "#ddaa33")
+            Curve("the whole step", sizes, times, "simulated", BLUE, joined=True),
+            Curve("the formula", sizes, formula, "formula", INK)
             if formula
-            else Curve("its AllReduces, added up", sizes, calling, "dashed", "#882255"),
+            else Curve("its AllReduces, added up", sizes, calling, "dashed", KERNEL_COLOURS["all_reduce"]),
         ],
         x=Axis("Bucket size", "bytes", log=True, ticks=sizes[::2]),
         y=Axis(f"Time, {steps[best].time_label}", "µs"),

@@ -1,10 +1,10 @@
 """Who talks to whom across two nodes: in the algorithms that add in a switch, and under PXN."""
 
-from ncclmini.viz.palette import CARD, FAINT, MUTED, RULE, rank_colour
+from ncclmini.viz.palette import BLUE, CARD, FAINT, MUTED, ORANGE, RULE
 from ncclmini.viz.svg import Canvas, Picture
 
 _GPUS = 3  # in a node
-_ADDS, _PATH = rank_colour(1), rank_colour(0)
+_ADDS, _PATH = ORANGE, BLUE
 
 
 def four_ways_to_add() -> Picture:

@@ -2,14 +2,25 @@
 
 import numpy as np
 
-from ncclmini.analysis.formulas import busbw
+from ncclmini.analysis.formulas import algbw, busbw
 from ncclmini.analysis.measurements import sweep
 from ncclmini.viz.axis import Axis
 from ncclmini.viz.chart import Curve, Guide, line_chart
-from ncclmini.viz.palette import CARD, FAINT, INK, MUTED, RULE, rank_colour
+from ncclmini.viz.palette import (
+    ALGORITHM_COLOURS,
+    BLUE,
+    CARD,
+    FAINT,
+    INK,
+    MUTED,
+    ORANGE,
+    RULE,
+    rank_colour,
+)
 from ncclmini.viz.svg import Canvas, Picture
 
 _GPUS = 4
+_RING_RATE = 370  # GB/s that a ring gets out of an H100's links
 _SWEEPS = {
     "Ring": ("h100x2-ring-large", "h100x6-ring-large"),
     "NVLS": ("h100x2-nvls-large", "h100x6-nvls-large", "h100x8-dgxc"),
@@ -65,16 +76,16 @@ def _draw_gpu(canvas: Canvas, x: float, gpu: int, finished: int, moving: int) ->
         )
 
 
-def busbw_against_gpus(nvls_rate: float, ring_rate: float = 370) -> Picture:
-    """Both formulas, given what each algorithm gets out of a link in GB/s, beside measurements on H100s."""
+def busbw_against_gpus(nvls_rate: float) -> Picture:
+    """Both formulas, given what NVLS gets out of a link in GB/s, beside measurements on H100s."""
     k = np.arange(2, 17)
-    formulas = {"Ring": np.full(k.size, ring_rate), "NVLS": nvls_rate * 2 * (k - 1) / (k + 1)}
+    formulas = {"Ring": np.full(k.size, _RING_RATE), "NVLS": nvls_rate * 2 * (k - 1) / (k + 1)}
     curves = []
-    for number, (algorithm, names) in enumerate(_SWEEPS.items()):
+    for algorithm, names in _SWEEPS.items():
         runs = [sweep(f"{name}-all_reduce") for name in names]
         rates = [busbw("all_reduce", run.sizes[-1], run.times_us[-1], run.ranks) for run in runs]
-        colour = rank_colour(number)
-        label = f"Ring, at {ring_rate:g}" if algorithm == "Ring" else "NVLS, formula"
+        colour = ALGORITHM_COLOURS[algorithm]
+        label = f"Ring, at {_RING_RATE:g}" if algorithm == "Ring" else "NVLS, formula"
         curves.append(Curve(label, k, formulas[algorithm], "formula", colour))
         curves.append(Curve(f"{algorithm}, measured", [run.ranks for run in runs], rates, "measured", colour))
     return line_chart(
@@ -83,7 +94,7 @@ def busbw_against_gpus(nvls_rate: float, ring_rate: float = 370) -> Picture:
         y=Axis("busbw", "GB/s", limits=(0, 800)),
         guides=[Guide("raw speed of the wire", y=450)],
         title=f"Large AllReduce on H100s, if NVLS gets {nvls_rate:g} GB/s from a link",
-        alt=f"The ring's busbw is {ring_rate:g} GB/s on any number of GPUs. By the formula, that of NVLS rises "
+        alt=f"The ring's busbw is {_RING_RATE:g} GB/s on any number of GPUs. By the formula, that of NVLS rises "
         f"from {formulas['NVLS'][0]:.0f} on 2 GPUs to {formulas['NVLS'][-1]:.0f} on 16.",
     )
 
@@ -93,11 +104,11 @@ def all_to_all_against_nodes(nic_rate: float) -> Picture:
     nodes = np.arange(2, 17)
     limit = nic_rate * nodes / (nodes - 1)
     run = sweep("h100x8-10n-alltoall")
-    measured = run.sizes[-1] / run.times_us[-1] / 1000
+    measured = algbw(run.sizes[-1], run.times_us[-1])
     return line_chart(
         [
-            Curve("The NICs' limit", nodes, limit, "formula", rank_colour(0)),
-            Curve("80 H100s, measured", [10], [measured], "measured", rank_colour(1)),
+            Curve("The NICs' limit", nodes, limit, "formula", BLUE),
+            Curve("80 H100s, measured", [10], [measured], "measured", ORANGE),
         ],
         x=Axis("Nodes", "", limits=(1, 16), ticks=[2, 4, 6, 8, 10, 12, 16]),
         y=Axis("algbw", "GB/s", limits=(0, 210)),

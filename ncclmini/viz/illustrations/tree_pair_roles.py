@@ -38,7 +38,7 @@ def _draw_tree(canvas: Canvas, tree: Channel, top: float, busy: list[int]) -> No
     for node, spot in enumerate(spots):
         if node in busy:
             canvas.circle(*spot, _RADIUS + 4, fill=CARD, stroke=INK, thickness=2)
-        fill = rank_colour(0) if tree.children[node] else CARD
+        fill = rank_colour(node) if tree.children[node] else CARD
         canvas.circle(*spot, _RADIUS, fill=fill, stroke=INK, label=str(node), size=12)
 
 
