@@ -25,9 +25,13 @@ class Axis:
     ticks: Sequence[float] | None = None
 
     @property
+    def suffix(self) -> str:
+        """The unit, unless `format` already says it, as it does for sizes and times."""
+        return "" if self.unit in ("bytes", "µs") else self.unit
+
+    @property
     def title(self) -> str:
-        unit = "" if self.unit in ("bytes", "µs") else self.unit  # these ticks carry their own units
-        notes = ", ".join(filter(None, [unit, "log scale" if self.log else ""]))
+        notes = ", ".join(filter(None, [self.suffix, "log scale" if self.log else ""]))
         return f"{self.label} ({notes})" if notes else self.label
 
     def format(self, value: float) -> str:
@@ -49,7 +53,7 @@ class Axis:
             margin = max((high / low) ** 0.04, 1.1)
             return low / margin, high * margin
         low, high = min(low, 0), max(high, 0)
-        return 1.06 * low, 1.06 * high if high > low else 1
+        return (1.06 * low, 1.06 * high) if high > low else (0, 1)
 
     def tick_values(self, low: float, high: float) -> list[float]:
         ticks = self.ticks

@@ -32,9 +32,9 @@ def draw_ring(channel: Channel) -> Picture:
     return _picture(channel, [_ring(channel)])
 
 
-def draw_tree(channel: Channel, title: str = "Tree") -> Picture:
+def draw_tree(channel: Channel) -> Picture:
     """Parents above their children, and the chain inside each node from left to right."""
-    return _picture(channel, [_tree(channel, title)])
+    return _picture(channel, [_tree(channel)])
 
 
 @dataclass(frozen=True)
@@ -173,22 +173,18 @@ def _ring(channel: Channel) -> _Line:
     start = next((i for i in range(0, -per_node, -1) if ring[i - 1] // per_node != ring[0] // per_node), 0)
     order = ring[start:] + ring[:start]
     ends = 8 - 8 % per_node if per_node <= 8 else 8
-    cells = _shortened(order, _IN_FULL, ends, ends)
-    return _Line("Ring", f"The ring runs {_spelt(cells)} and back to {order[0]}.", channel, cells, True)
+    cells = _with_dots(order, _IN_FULL, first=ends, last=ends)
+    alt = f"The ring runs {_spelt(cells)} and back to {order[0]}."
+    return _Line("Ring", alt, channel, cells, is_ring=True)
 
 
-def _tree(channel: Channel, title: str = "Tree") -> _Line | _Branches:
+def _tree(channel: Channel) -> _Line | _Branches:
     _require_channel(channel)
     root = channel.parent.index(-1)
     if _nodes(channel) == 1:
-        cells = _shortened(_chain(channel, root), _IN_FULL, 8, 8)
-        return _Line(
-            f"{title}: a chain from rank {root}",
-            f"The tree is the chain {_spelt(cells)}.",
-            channel,
-            cells,
-            False,
-        )
+        cells = _with_dots(_chain(channel, root), _IN_FULL, first=8, last=8)
+        alt = f"The tree is the chain {_spelt(cells)}."
+        return _Line(f"Tree: a chain from rank {root}", alt, channel, cells, is_ring=False)
     per_node = channel.gpus_per_node
     heads, below = {root // per_node: root}, {node: list[int]() for node in range(_nodes(channel))}
     for rank, parent in enumerate(channel.parent):
@@ -201,7 +197,7 @@ def _tree(channel: Channel, title: str = "Tree") -> _Line | _Branches:
     while not _fits(channel, levels[:depth], cells_each):
         depth -= 1
     chains = {
-        node: _shortened(_chain(channel, heads[node]), cells_each, 2, 1)
+        node: _with_dots(_chain(channel, heads[node]), cells_each, first=2, last=1)
         for level in levels[:depth]
         for node in level
     }
@@ -210,7 +206,7 @@ def _tree(channel: Channel, title: str = "Tree") -> _Line | _Branches:
     alt = (
         f"The tree has {len(levels)} levels of nodes under root rank {root}. Children: {'; '.join(families)}."
     )
-    return _Branches(f"{title}: the root is rank {root}", alt, channel, levels[:depth], chains, hidden)
+    return _Branches(f"Tree: the root is rank {root}", alt, channel, levels[:depth], chains, hidden)
 
 
 def _levels(root: int, below: dict[int, list[int]]) -> list[list[int]]:
@@ -235,7 +231,8 @@ def _chain(channel: Channel, head: int) -> list[int]:
     return chain
 
 
-def _shortened(ranks: list[int], most: int, first: int, last: int) -> list[Cell]:
+def _with_dots(ranks: list[int], most: int, first: int, last: int) -> list[Cell]:
+    """All the ranks if there are at `most` so many, and otherwise dots between the `first` and `last` few."""
     return [*ranks] if len(ranks) <= most else [*ranks[:first], None, *ranks[-last:]]
 
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -119,6 +119,15 @@ class Bar:
     colour: str | None = None
 
 
+class _Card(NamedTuple):
+    """A chart's frame. `left` and `top` are the margins of its axes, in pixels."""
+
+    height: int
+    title: str
+    left: float
+    top: float
+
+
 def line_chart(
     curves: Sequence[Curve], *, x: Axis, y: Axis, alt: str, title: str = "", marks: Sequence[Mark] = (),
     guides: Sequence[Guide] = (), height: int = 380,
@@ -131,7 +140,7 @@ def line_chart(
     x_span = x.span([*_flat([c.x for c in curves]), *(e.x for e in extras if e.x is not None)])
     y_span = y.span([*_flat([c.y for c in curves]), *(e.y for e in extras if e.y is not None)])
     left = 52 + _widest([y.format(tick) for tick in y.tick_values(*y_span)])
-    card = height, title, left, top + 10 + 21 * ceil_div(len(labels), columns)
+    card = _Card(height, title, left, top + 10 + 21 * ceil_div(len(labels), columns))
     with _style(), _borrowed_axes(card, {"x": (x, x_span), "y": (y, y_span)}) as axes:
         lines = [_plot(axes, curve, index) for index, curve in enumerate(curves)]
         if labels:
@@ -159,12 +168,12 @@ def bar_chart(
     top, headroom = 46 if title else 16, 0.7 if guides else 0
     height = top + round(34 * (len(bars) + headroom)) + _BOTTOM
     with _style():
-        axes = _card(height, title, 30 + _widest([bar.label for bar in bars]), top)
+        axes = _new_axes(_Card(height, title, 30 + _widest([bar.label for bar in bars]), top))
         scale_axis(axes, "x", x, (low, high))
         colours = [bar.colour or PROTOCOL_COLOURS.get(bar.label, BLUE) for bar in bars]
         drawn = axes.barh(range(len(bars)), values, height=0.66, color=colours)
-        unit = "" if x.unit in ("bytes", "µs") else x.unit
-        axes.bar_label(drawn, [f"{x.format(v)} {unit}".strip() for v in values], padding=6, bbox=_BACKING)
+        labels = [f"{x.format(value)} {x.suffix}".strip() for value in values]
+        axes.bar_label(drawn, labels, padding=6, bbox=_BACKING)
         axes.set_yticks(range(len(bars)), [bar.label for bar in bars], fontsize=13, color=INK)
         axes.set_ylim(len(bars) - 0.4, -0.5 - headroom)
         for guide in guides:
@@ -179,15 +188,13 @@ def _style() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def _borrowed_axes(
-    card: tuple[int, str, float, float], scales: dict[str, tuple[Axis, tuple[float, float]]]
-) -> Iterator[Any]:
+def _borrowed_axes(card: _Card, scales: dict[str, tuple[Axis, tuple[float, float]]]) -> Iterator[Any]:
     """Empty, scaled axes to draw and save a chart on. Unless that fails, they are wiped and kept."""
     looks = [(a.title, a.unit, a.log, *span, *a.tick_values(*span)) for a, span in scales.values()]
     key = (card, *looks)
     axes = _spare_axes.pop(key, None)  # taken out, because widgets may redraw on another thread
     if axes is None:
-        axes = _card(*card)
+        axes = _new_axes(card)
         for name, (axis, span) in scales.items():
             scale_axis(axes, name, axis, span)
     yield axes
@@ -200,16 +207,17 @@ def _borrowed_axes(
         _spare_axes.pop(oldest, None)
 
 
-def _card(height: int, title: str, left: float, top: float) -> Any:
+def _new_axes(card: _Card) -> Any:
     """Axes on a light card, where one of Matplotlib's points is one pixel."""
     from matplotlib import figure, patches
 
-    card = figure.Figure(figsize=(_WIDTH / 72, height / 72), dpi=72, frameon=False)
+    height, title, left, top = card
+    page = figure.Figure(figsize=(_WIDTH / 72, height / 72), dpi=72, frameon=False)
     corner, inside = (8.5, 8.5), (_WIDTH - 17, height - 17)
-    card.patches.append(patches.FancyBboxPatch(corner, *inside, "round,pad=8", fc=CARD, ec=RULE, zorder=-1))
-    card.text(20 / _WIDTH, 1 - 29 / height, title, fontsize=15, fontweight="bold")
-    card.subplots_adjust(left / _WIDTH, _BOTTOM / height, 1 - _RIGHT / _WIDTH, 1 - top / height)
-    return card.add_subplot()
+    page.patches.append(patches.FancyBboxPatch(corner, *inside, "round,pad=8", fc=CARD, ec=RULE, zorder=-1))
+    page.text(20 / _WIDTH, 1 - 29 / height, title, fontsize=15, fontweight="bold")
+    page.subplots_adjust(left / _WIDTH, _BOTTOM / height, 1 - _RIGHT / _WIDTH, 1 - top / height)
+    return page.add_subplot()
 
 
 def scale_axis(axes: Any, name: str, axis: Axis, span: tuple[float, float]) -> None:

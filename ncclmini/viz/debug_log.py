@@ -27,12 +27,13 @@ def _parts(log: DebugLog) -> list[Figure | str]:
         # The class keeps MathJax away from a file's dollar signs.
         table = _table(["What", "The log says"], facts).html()
         parts.append(f'<div class="tex2jax_ignore mathjax_ignore">{table}</div>')
-    for place, (numbers, channel) in enumerate(_different(log.channels)[:_DRAWN]):
+    layouts = _different(log.channels)
+    for place, (numbers, channel) in enumerate(layouts[:_DRAWN]):
         title = f"Channel{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
         if len(log.channels) != log.largest.channel_count:
             title += " of those known"
         parts.append(_folded(title, _channel(log, channel), is_open=place == 0))
-    if (hidden := len(_different(log.channels)) - _DRAWN) > 0:
+    if (hidden := len(layouts) - _DRAWN) > 0:
         parts.append(f"<p>{format_count(hidden, 'other layout')}: see <code>.channels</code>.</p>")
     if log.choices:
         parts.append(_folded("The tuner's choices", _choices(log)))
@@ -55,6 +56,7 @@ def _facts(log: DebugLog) -> Iterator[list[object]]:
 
 
 def _different(channels: Sequence[Channel]) -> list[tuple[list[int], Channel]]:
+    """Each layout once, with the numbers of the channels that have it."""
     alike: dict[object, tuple[list[int], Channel]] = {}
     for number, channel in enumerate(channels):
         alike.setdefault((tuple(channel.ring), tuple(channel.parent)), ([], channel))[0].append(number)
@@ -66,7 +68,8 @@ def _channel(log: DebugLog, channel: Channel) -> Figure:
         return draw_channel(channel) if _has_chains(channel) else draw_ring(channel)
     rows: list[list[object]] = [["Ring", _listed([str(rank) for rank in channel.ring], " → ", 64)]]
     links = [f"{parent} → {rank}" for rank, parent in enumerate(channel.parent) if parent >= 0]
-    rows += [["Tree, from parent to child", _listed(links, most=64)]] * bool(links)
+    if links:
+        rows.append(["Tree, from parent to child", _listed(links, most=64)])
     return Table(["What", "Ranks"], rows)
 
 

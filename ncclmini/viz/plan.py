@@ -4,7 +4,7 @@ from html import escape
 
 from ncclmini.planning.explanation import HEADINGS, Explanation
 from ncclmini.planning.plan import Plan
-from ncclmini.units import ceil_div, format_size, format_time
+from ncclmini.units import ceil_div, format_count, format_size, format_time
 from ncclmini.viz.figure import Figure
 from ncclmini.viz.palette import CARD, FAINT, MUTED, PROTOCOL_COLOURS
 from ncclmini.viz.svg import Canvas, Picture, text_width
@@ -42,7 +42,7 @@ def _first_part(plan: Plan) -> str:
     part, element = plan.parts[0], plan.call.element_size
     loops = ceil_div(part.count, part.chunk_count * plan.chunks_per_loop)
     return (
-        f"Channel 0 has {format_size(part.count * element)}: {loops:,} loop{'s' * (loops > 1)}, "
+        f"Channel 0 has {format_size(part.count * element)}: {format_count(loops, 'loop')}, "
         f"in chunks of up to {format_size(part.chunk_count * element)}."
     )
 

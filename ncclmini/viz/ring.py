@@ -64,6 +64,7 @@ class _RingDrawing:
         roomy = call.ranks <= 4
         self.pitch = min(34.0, (190 if roomy else 136) / max(len(self.chunks), 1))
         self.cell_height = (14 * call.ranks if roomy else 6 * call.ranks) if call.op else 26
+        # Points and sizes are complex numbers: x or the width, plus 1j times y or the height.
         self.card = complex(max(self.pitch * len(self.chunks) + 40, 166), self.cell_height + 80)
         rows = len({down for _, down in _SEATS[call.ranks]})
         gap = self.cell_height + 44
@@ -261,4 +262,5 @@ def _ring_order(moves: list[Move], ranks: int) -> list[int]:
     ring = [0]
     while successor.get(ring[-1], 0) not in ring:
         ring.append(successor[ring[-1]])
-    return ring if len(ring) == ranks and ring[1:2] != [ranks - 1] else list(range(ranks))
+    backwards = ring[1:2] == [ranks - 1]  # seating the ranks in that order would hide it
+    return ring if len(ring) == ranks and not backwards else list(range(ranks))

@@ -1,5 +1,7 @@
 """One connection as a sequence diagram: who tells whom what, from the top down."""
 
+from collections.abc import Sequence
+
 from ncclmini.engine.trace import Conversation, Hop, Trace
 from ncclmini.errors import InvalidArgument
 from ncclmini.transports.route import RECEIVER, RECV_PROXY, SEND_PROXY, SENDER
@@ -7,7 +9,6 @@ from ncclmini.units import PS_PER_US, format_size, format_time
 from ncclmini.viz.palette import FAINT, GREEN, INK, MUTED, RULE, rank_colour
 from ncclmini.viz.svg import Canvas, Picture, text_width
 
-_PLACES = (SENDER, SEND_PROXY, RECV_PROXY, RECEIVER)
 _LEFT, _RIGHT, _TOP, _ROW = 150, 680, 116, 34
 _MOST_MESSAGES = 8
 _SLICE_COLOURS = (INK, GREEN)  # in turn, to tell apart two slices whose arrows interleave
@@ -32,9 +33,7 @@ def draw_conversation(talk: Conversation, shown: int | None = None) -> Picture:
     title, hops, time_label = talk
     if (messages := len({hop.step for hop in hops})) > _MOST_MESSAGES:
         raise InvalidArgument(f"A sequence diagram has room for {_MOST_MESSAGES} messages, not {messages}.")
-    ends, used = hops[0].ends, {place for hop in hops for place in (hop.stage.source, hop.stage.target)}
-    places = [SENDER, *(place for place in _PLACES[1:2] if place in used), *sorted(used - set(_PLACES))]
-    places += [*(place for place in _PLACES[2:3] if place in used), RECEIVER]
+    ends, places = hops[0].ends, _places(hops)
     xs = {place: _LEFT + (_RIGHT - _LEFT) * index / (len(places) - 1) for index, place in enumerate(places)}
     canvas = Canvas(760, _TOP + _ROW * len(hops) + 24)
     canvas.text(16, 22, title, size=15, bold=True)
@@ -54,6 +53,13 @@ def draw_conversation(talk: Conversation, shown: int | None = None) -> Picture:
     key = f"Solid arrows copy data, and dashed ones are signals. Times are {time_label}."
     canvas.text(16, canvas.height - 18, key, size=12, fill=MUTED)
     return canvas.picture(f"{title}. In order: {'; '.join(labels)}.")
+
+
+def _places(hops: Sequence[Hop]) -> list[str]:
+    """From left to right: the two ends, their proxies if they take part, and whatever lies between."""
+    used = {SENDER, RECEIVER} | {place for hop in hops for place in (hop.stage.source, hop.stage.target)}
+    between = sorted(used - {SENDER, SEND_PROXY, RECV_PROXY, RECEIVER})
+    return [place for place in (SENDER, SEND_PROXY, *between, RECV_PROXY, RECEIVER) if place in used]
 
 
 def _label(hop: Hop, steps: list[int]) -> str:

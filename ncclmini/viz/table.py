@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from html import escape
 
+import numpy as np
+
 from ncclmini.errors import InvalidArgument
 from ncclmini.viz.figure import Figure
 
@@ -53,6 +55,6 @@ class Table(Figure):
 
 
 def _cell(value: object) -> str:
-    if isinstance(value, float):
+    if isinstance(value, float | np.floating):
         return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
     return "" if value is None else str(value)

@@ -1,5 +1,7 @@
 """The bytes in a FIFO slot, four to a cell: data and flags, fresh and stale."""
 
+from itertools import product
+
 import numpy as np
 
 from ncclmini.engine.history import FifoMoment, Slot
@@ -47,16 +49,16 @@ def wire_view(
     canvas.text(20, 48, f"{subtitle} Each cell is 4 bytes (simulated).", fill=MUTED)
     for cell in range(fresh.size):
         _cell(canvas, memory, cell, protocol, bool(fresh[cell]))
-    split = _torn_lines(fresh, stale, protocol)
+    torn_lines = _torn_lines(fresh, stale, protocol)
     for cell in range(0, fresh.size, _COLUMNS):
         y = _corner(cell, protocol)[1] + _BOX / 2
         canvas.text(_LEFT - 8, y, f"{4 * cell} B", anchor="end", size=12, fill=MUTED)
     if length := _LINE_CELLS.get(protocol):
-        for line, cell in enumerate(range(0, fresh.size, length)):
-            _bracket(canvas, line, protocol, any(cell in cells for cells in split))
+        for line in range(fresh.size // length):
+            _bracket(canvas, line, protocol, line in torn_lines)
     _legend(canvas, protocol, bottom + 12)
     canvas.text(20, canvas.height - 20, note, size=14, bold=True)
-    counts = f"{4 * fresh.sum()} of the first {memory.size} bytes are fresh. Torn lines: {len(split)}."
+    counts = f"{4 * fresh.sum()} of the first {memory.size} bytes are fresh. Torn lines: {len(torn_lines)}."
     return canvas.picture(f"{title}. {subtitle} {counts} {note}".strip())
 
 
@@ -99,20 +101,27 @@ def _arrivals(memory: Bytes, slot: Slot, slot_size: int) -> tuple[np.ndarray, np
     return fresh, stale
 
 
-def _torn_lines(fresh: np.ndarray, stale: np.ndarray, protocol: str) -> list[range]:
+def _torn_lines(fresh: np.ndarray, stale: np.ndarray, protocol: str) -> list[int]:
+    """The numbers of the lines that have partly arrived. Simple has no lines, so there a row counts as one."""
     length = _LINE_CELLS.get(protocol, _COLUMNS)
     lines = [slice(start, start + length) for start in range(0, fresh.size, length)]
-    return [range(line.start, line.stop) for line in lines if fresh[line].any() and stale[line].any()]
+    return [number for number, line in enumerate(lines) if fresh[line].any() and stale[line].any()]
 
 
 def _cell(canvas: Canvas, memory: Bytes, cell: int, protocol: str, fresh: bool) -> None:
-    if protocol == "LL128" and cell % 32 == 31:
-        return  # the second half of a flag
-    flag_bytes = 4 * (protocol == "LL" and cell % 2) + 8 * (protocol == "LL128" and cell % 32 == 30)
-    raw = memory[4 * cell : 4 * cell + (flag_bytes or 4)]
-    label = str(int.from_bytes(raw.tobytes(), "little")) if flag_bytes else f"{raw.view(np.float32)[0]:.3g}"
+    flag = _is_flag(cell, protocol)
+    if flag and _is_flag(cell - 1, protocol):
+        return  # the second half of a wide flag
+    cells = 2 if flag and protocol == "LL128" else 1
+    raw = memory[4 * cell : 4 * (cell + cells)]
+    label = str(int.from_bytes(raw.tobytes(), "little")) if flag else f"{raw.view(np.float32)[0]:.3g}"
     x, y = _corner(cell, protocol)
-    _box(canvas, x, y, raw.size // 4, protocol, bool(flag_bytes), fresh, label if len(label) < 6 else "…")
+    _box(canvas, x, y, cells, protocol, flag, fresh, label if len(label) < 6 else "…")
+
+
+def _is_flag(cell: int, protocol: str) -> bool:
+    """In LL every second cell is a flag. In LL128 the last two cells of a line make one."""
+    return (protocol == "LL" and cell % 2 == 1) or (protocol == "LL128" and cell % 32 >= 30)
 
 
 def _box(
@@ -130,8 +139,8 @@ def _box(
 
 
 def _legend(canvas: Canvas, protocol: str, y: float) -> None:
-    kinds = [(flag, fresh) for flag in (False, True)[: 1 + (protocol != "Simple")] for fresh in (True, False)]
-    for index, (flag, fresh) in enumerate(kinds):
+    flags = [False] if protocol == "Simple" else [False, True]
+    for index, (flag, fresh) in enumerate(product(flags, [True, False])):
         x = _LEFT + 4 * _CELL * index
         _box(canvas, x, y, 1, protocol, flag, fresh)
         canvas.text(

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 from ncclmini import units
@@ -172,3 +173,7 @@ def test_a_long_text_is_cut_to_its_room_and_wide_letters_take_more_of_it():
     assert chinese == "节点节点节点节…"
     assert max(text_width(latin, 12), text_width(chinese, 12)) <= 100
     assert shortened("all_reduce", 20, 12) == ""
+
+
+def test_a_table_shows_four_digits_of_numpys_floats_too():
+    assert Table(["a", "b"], [[np.float32(1 / 3), 1 / 3]]).rows == [["0.3333", "0.3333"]]

@@ -9,7 +9,7 @@ from ncclmini.analysis.measurements import Sweep
 from ncclmini.analysis.prediction import Timing
 from ncclmini.engine.fitted import time_label
 from ncclmini.errors import InvalidArgument
-from ncclmini.units import format_size, format_time
+from ncclmini.units import format_count, format_size, format_time
 from ncclmini.viz.axis import Axis
 from ncclmini.viz.chart import Curve, Guide, Mark, line_chart
 from ncclmini.viz.palette import (
@@ -29,7 +29,7 @@ def protocol_race(timings: Mapping[str, Sequence[Timing]]) -> Picture:
     """One panel of the paper's Figures 6 and 7: each protocol's times, in rising sizes."""
     first = timings["Simple"][0]
     cluster = first.cluster
-    place = f"{cluster.nodes} node{'s' * (cluster.nodes > 1)} of {cluster.name}"
+    place = f"{format_count(cluster.nodes, 'node')} of {cluster.name}"
     return line_chart(
         [_simulated(proto, line, PROTOCOL_COLOURS[proto]) for proto, line in timings.items()],
         x=_SIZE,
@@ -76,9 +76,8 @@ def forecast(by_size: Mapping[int, Timing], size: int, error: float) -> Picture:
             f"{format_size(size)} is too little to give each of {mine.cluster.ranks:,} GPUs a block. "
             "Choose a larger size."
         )
-    timings = [
-        timing for timing in by_size.values() if timing.size
-    ]  # blocks are rounded down, perhaps to nothing
+    # Blocks are rounded down, perhaps to nothing.
+    timings = [timing for timing in by_size.values() if timing.size]
     sizes, plan, label = [timing.size for timing in timings], mine.plan, time_label(mine.cluster)
     title = (
         f"{plan.call.nccl_name} of {format_size(size)} on {mine.cluster.ranks:,} GPUs: "

@@ -2,7 +2,7 @@
 
 from ncclmini.errors import InvalidArgument
 from ncclmini.planning.plan import Plan
-from ncclmini.units import format_size
+from ncclmini.units import format_count, format_size
 from ncclmini.viz.palette import CARD, FAINT, MUTED, RULE, rank_colour
 from ncclmini.viz.svg import Canvas, Picture
 
@@ -17,7 +17,7 @@ def channel_lanes(plan: Plan) -> Picture:
         raise InvalidArgument(f"Lanes need the plan of a Ring on 2 to {_MOST_RANKS} ranks, not {plan!r}.")
     height = 32 + lanes * _LANE
     canvas = Canvas(760, _TOP + height + 42)
-    title = f"{format_size(plan.call.size)} on {lanes} channel{'s' * (lanes != 1)}"
+    title = f"{format_size(plan.call.size)} on {format_count(lanes, 'channel')}"
     canvas.text(18, 24, title, size=15, bold=True)
     for rank in range(ranks):
         x = _LEFT + rank * _PITCH

@@ -148,7 +148,7 @@ def explore_pieces() -> Explorer:
 def explore_all_reduce() -> Explorer:
     return explore(
         all_reduce_chart,
-        size=_size(MiB),
+        size=Slider([4**power * KiB for power in range(7)], MiB, label="Size N", show=format_size),
         alpha_us=_alpha([0, 0.1, 0.5, 1, 2, 5, 10], 1),
         bandwidth=_bandwidth([5, 10, 25, 50, 100, 400], 10),
     )
@@ -166,10 +166,6 @@ def _time(collective: str, size: int, cluster: Cluster, algo: Algorithm | None) 
 
 def _name(measured: Sweep) -> str:
     return _NAMES.get(measured.collective, measured.collective.replace("_", "-").capitalize())
-
-
-def _size(start: int) -> Slider:
-    return Slider([4**power * KiB for power in range(7)], start, label="Size N", show=format_size)
 
 
 def _alpha(values: list[float], start: float, per: str = "message") -> Slider:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from ncclmini.analysis.formulas import busbw
 from ncclmini.analysis.measurements import sweep
 from ncclmini.analysis.prediction import Timing
+from ncclmini.engine.fitted import time_label
 from ncclmini.units import format_size
 from ncclmini.viz.axis import Axis
 from ncclmini.viz.chart import Curve, Guide, line_chart
@@ -17,7 +18,7 @@ def slowdown_by_size(fault: str, faulty: Sequence[Timing], healthy: Sequence[Tim
     sizes = [timing.size for timing in healthy]
     ratios = [slow.time_us / fast.time_us for slow, fast in zip(faulty, healthy, strict=True)]
     ends = f"× {ratios[0]:.1f} at {format_size(sizes[0])}, × {ratios[-1]:.1f} at {format_size(sizes[-1])}"
-    label = f"{fault}, simulated{'' if faulty[0].calibrated else ', uncalibrated'}"
+    label = f"{fault}, {time_label(faulty[0].cluster)}"
     return line_chart(
         [Curve(label, sizes, ratios, "simulated", ALERT, joined=True)],
         x=Axis("Buffer size", "bytes", log=True),

@@ -59,7 +59,7 @@ def _frame(links: Links, moves: Sequence[Move], held: set[tuple[int, int]], titl
     seats = _seats(len(links), 200 + 215j, 155)
     _wires(canvas, links, seats, FAINT if moves else RULE)
     for index, move in enumerate(moves):
-        beside = sum(earlier[1:] == move[1:] for earlier in moves[:index])
+        beside = sum((one.sender, one.receiver) == (move.sender, move.receiver) for one in moves[:index])
         _arrow(canvas, seats[move.sender], seats[move.receiver], rank_colour(move.block), 5 + 7 * beside)
     _gpus(canvas, seats)
     canvas.text(470, 66, "Blocks held after this step" if moves else "Blocks held", fill=MUTED)

@@ -5,6 +5,7 @@ from itertools import pairwise
 from ncclmini.hardware.cluster import Cluster
 from ncclmini.planning.planner import Planner
 from ncclmini.settings import Settings
+from ncclmini.units import format_count
 from ncclmini.viz.palette import CARD, FAINT, INK, MUTED, RULE, rank_colour
 from ncclmini.viz.svg import Canvas, Picture
 
@@ -23,7 +24,7 @@ def _frame(planner: Planner, newest: int) -> Picture:
     hops = list(pairwise([*ring, ring[0]]))
     routes = planner.graphs["Ring"].routes
     rails = [routes[lane.route].nic_in for lane in planner.lanes[: newest + 1]]
-    title = f"{newest + 1} channel{'s' * (newest > 0)}: {len(set(rails))} of {per_node} rails in use"
+    title = f"{format_count(newest + 1, 'channel')}: {len(set(rails))} of {per_node} rails in use"
     canvas = Canvas(760, 430)
     canvas.text(20, 22, title, size=15, bold=True)
     for node, top in enumerate((44, 256)):

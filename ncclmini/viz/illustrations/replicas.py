@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ncclmini.errors import InvalidArgument
+from ncclmini.units import format_count
 from ncclmini.viz.axis import Axis
 from ncclmini.viz.palette import CARD, FAINT, INK, MUTED, rank_colour
 from ncclmini.viz.svg import Canvas, Picture
@@ -33,7 +34,7 @@ def training_frames(
     frames = []
     for step, reference in enumerate(big_batch):
         canvas = Canvas(760, 430)
-        heading = f"After {step} training step{'s' * (step != 1)}"
+        heading = f"After {format_count(step, 'training step')}"
         canvas.text(16, 22, heading, size=15, bold=True)
         summaries = []
         for left, title, models in ((56, "Each rank alone", alone), (426, "Gradients averaged", averaged)):

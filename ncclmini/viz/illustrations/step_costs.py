@@ -20,7 +20,8 @@ def bucket_curve(steps: Mapping[int, Step], formula: Sequence[float] = ()) -> Pi
     calling = [step.communication_us for step in steps.values()]
     guides = [Guide("computation alone", y=steps[best].compute_us)]
     if not formula:
-        guides.append(Guide("the backward pass alone", y=steps[best].compute_us * 2 / 3))
+        backward_us = steps[best].compute_us * 2 / 3  # it takes twice as long as the forward pass
+        guides.append(Guide("the backward pass alone", y=backward_us))
     return line_chart(
         [
             Curve("the whole step", sizes, times, "simulated", BLUE, joined=True),

@@ -8,12 +8,12 @@ from ncclmini.viz.palette import rank_colour
 from ncclmini.viz.svg import Picture
 
 
-def stopwatches(durations_us: Sequence[float], until_ms: float = 70) -> Picture:
+def stopwatches(durations_us: Sequence[float]) -> Picture:
     """A bar for each rank, on a fixed axis so that settings can be compared."""
     milliseconds = [round(duration / 1000, 1) for duration in durations_us]
     return bar_chart(
         [Bar(f"rank {rank}", value, rank_colour(rank)) for rank, value in enumerate(milliseconds)],
-        x=Axis("Time in the AllReduce, simulated", "ms", limits=(0, until_ms)),
+        x=Axis("Time in the AllReduce, simulated", "ms", limits=(0, 70)),
         title="Each rank's own stopwatch",
         alt=f"The ranks report {', '.join(f'{value:g}' for value in milliseconds)} ms, in rank order.",
     )

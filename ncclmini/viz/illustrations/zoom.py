@@ -6,7 +6,7 @@ from ncclmini.errors import InvalidArgument
 from ncclmini.loop import Loop
 from ncclmini.planning.chunks import SLOTS
 from ncclmini.planning.plan import Plan
-from ncclmini.units import format_size, whole_number
+from ncclmini.units import format_count, format_size, whole_number
 from ncclmini.viz.palette import CARD, FAINT, MUTED, PROTOCOL_COLOURS, RULE, tint
 from ncclmini.viz.svg import Canvas, Picture, text_width
 
@@ -74,7 +74,7 @@ def zoom(plan: Plan, index: int) -> Picture:
         _beam(canvas, y + _HEIGHT, (edges[level.chosen], edges[level.chosen + 1]), below, colour)
         _row(canvas, y, level.name, edges, level.chosen, colour)
         size, count = format_size(len(level.piece) * call.element_size), len(level.pieces)
-        heading = f"{whole}: {count:,} {level.name}{'s' * (count != 1)}"
+        heading = f"{whole}: {format_count(count, level.name)}"
         _caption(canvas, y, heading, f"{level.name} {level.chosen} is {size}")
         whole = f"{level.name} {level.chosen}"
         sizes.append(f"{whole} ({size})")
