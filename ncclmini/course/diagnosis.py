@@ -2,12 +2,10 @@
 
 from collections import Counter, defaultdict, deque
 
-from ncclmini.analysis.phrases import from_sources, in_step, listed, owners
+from ncclmini.analysis.phrases import from_sources, in_step, owners
 from ncclmini.analysis.provenance import Move, Provenance, Share, Value
 from ncclmini.loop import Loop
 from ncclmini.schedule import INPUT, OUTPUT
-
-__all__ = ["first_fault", "listed"]
 
 
 def first_fault(history: Provenance) -> str:
@@ -15,7 +13,8 @@ def first_fault(history: Provenance) -> str:
     for rank in range(history.call.ranks):
         if wrong := history.wrong_cells(rank):
             return "\n".join([*_symptom(history, rank, wrong[0]), *_cause(history, rank, wrong[0])])
-    for sender, receiver in history.unread()[:1]:
+    if unread := history.unread():
+        sender, receiver = unread[0]
         return (
             f"  The outputs are right, but rank {receiver} never receives rank {sender}'s last message.\n"
             "It would stay in the FIFO, and the next call would take it for its own."
@@ -40,7 +39,8 @@ def _symptom(history: Provenance, rank: int, cell: int) -> list[str]:
         return [f"{subject} holds {_share(history, strays[0])}, which belongs elsewhere."]
     missing, extra = Counter(wanted) - Counter(held), Counter(held) - Counter(wanted)
     lines = [f"{subject} lacks rank {share.rank}'s share." for share in missing][:2]
-    for share, surplus in list(extra.items())[:1]:
+    if extra:
+        share, surplus = next(iter(extra.items()))
         times = "twice" if surplus == 1 else f"{surplus + 1} times"
         lines.append(f"{subject} has rank {share.rank}'s share counted {times}.")
     return lines

@@ -4,10 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
+import numpy as np
+
 from ncclmini.course.compare import difference, is_number, show
 from ncclmini.course.exercise import Judge, NotYet, trying
+from ncclmini.units import format_count
 
 Function = Callable[..., Any]
+
+
+def require_function(answer: object) -> None:
+    if not callable(answer):
+        raise NotYet(f"the answer should be a function, not {show(answer)}. Pass its name without ().")
 
 
 def same_as(
@@ -27,22 +35,21 @@ def same_as(
         raise ValueError("same_as needs at least one case.")
 
     def judge(answer: Any) -> str:
-        if not callable(answer):
-            raise NotYet(f"the answer should be a function, not {show(answer)}. Pass its name without ().")
+        require_function(answer)
         for number, case in enumerate(cases):
             call = f"{getattr(answer, '__name__', 'answer')}({', '.join(map(show, case))})"
             got, expected = _call(answer, case, call), authority(*deepcopy(case))
             if got is None and expected is not None:
                 raise NotYet(f"{call} returned None. Did you forget return?")
             if problem := difference(got, expected, tolerance=tolerance):
-                so_far = f"right in {_cases(number)}, but " if number else ""
+                so_far = f"right in {format_count(number, 'case')}, but " if number else ""
                 advice = (
                     text
                     for slip, text in (slips or {}).items()
                     if not difference(got, slip(*deepcopy(case)), tolerance=tolerance)
                 )
                 raise NotYet(f"{so_far}wrong for {call}\n  {problem}\n{next(advice, '')}".rstrip())
-        return f"right in {_cases(len(cases))}{': ' if tried else ''}{tried}."
+        return f"right in {format_count(len(cases), 'case')}{': ' if tried else ''}{tried}."
 
     return judge
 
@@ -61,6 +68,8 @@ def value(
     """
 
     def judge(answer: Any) -> str:
+        if isinstance(answer, np.ndarray) and answer.ndim == 0:  # what np.where makes of plain numbers
+            answer = answer.item()
         if is_number(right) and not is_number(answer):
             raise NotYet(f"the answer should be a plain number, not {show(answer)}.")
         if not difference(_plain(answer), _plain(right), tolerance=tolerance):
@@ -112,7 +121,3 @@ def _call(answer: Function, case: tuple[Any, ...], call: str) -> Any:
 
 def _plain(answer: Any) -> Any:
     return answer.strip().casefold() if isinstance(answer, str) else answer
-
-
-def _cases(count: int) -> str:
-    return f"{count} case{'s' * (count != 1)}"

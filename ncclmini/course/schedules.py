@@ -2,14 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager
 
 import numpy as np
 
 from ncclmini import algorithms
+from ncclmini.analysis.phrases import listed
 from ncclmini.analysis.provenance import Provenance
 from ncclmini.api import Run, run
-from ncclmini.course.diagnosis import first_fault, listed
+from ncclmini.course.diagnosis import first_fault
 from ncclmini.course.exercise import Judge, NotYet, trying
 from ncclmini.errors import Hang, InvalidArgument, InvalidUsage
 from ncclmini.hardware.cluster import Cluster
@@ -39,26 +40,44 @@ def runs_as(
     budgets = {"sends": sends, "steps": steps, "× N bytes sent": volume}
 
     def judge(algorithm: Algorithm) -> str:
-        if not callable(algorithm):
-            raise NotYet("pass the function itself, without calling it.")
+        require_algorithm(algorithm)
         spent = []
         for tried, k in enumerate(ranks):
             so_far = f"right with {listed(ranks[:tried])} ranks, " if tried else ""
-            runs = [_correct_run(collective, algorithm, k, *case, so_far) for case in _cases(collective, k)]
+            cases = _cases(collective, k)
+            even_run, *_ = [
+                _correct_run(collective, algorithm, k, length, root, so_far) for length, root in cases
+            ]
             if neighbours_only:
-                _check_neighbours(runs[0])
-            spent = _check_budgets(runs[0], budgets)
+                _check_neighbours(even_run)
+            spent = _check_budgets(even_run, budgets)
         busiest = f"With {ranks[-1]}, the busiest" if len(ranks) > 1 else "The busiest"
         return f"right with {listed(ranks)} ranks.\n{busiest} rank used {listed(spent)}."
 
     return judge
 
 
+def require_algorithm(answer: object) -> None:
+    if not callable(answer):
+        raise NotYet("pass the function itself, without calling it.")
+
+
+@contextmanager
+def running(case: str, *, so_far: str = "", if_stuck: str = "") -> Iterator[None]:
+    """Like `trying`, for a run of the learner's algorithm. A hang or a misused primitive becomes feedback."""
+    try:
+        with trying(case):
+            yield
+    except Hang as hang:
+        raise NotYet(f"{so_far}stuck with {case}.\n{hang}\n{if_stuck}".rstrip()) from None
+    except InvalidUsage as error:
+        raise NotYet(f"{so_far}wrong with {case}.\n  {error}") from None
+
+
 def _cases(collective: str, k: int) -> Iterator[tuple[int, int]]:
     """Input lengths and roots. The first divides evenly, and is the one that budgets are measured on."""
-    even, uneven = {"all_gather": (8, 3), "reduce_scatter": (8 * k, 3 * k)}.get(
-        collective, (8 * k, 4 * k + 1)
-    )
+    lengths = {"all_gather": (8, 3), "reduce_scatter": (8 * k, 3 * k)}
+    even, uneven = lengths.get(collective, (8 * k, 4 * k + 1))
     yield even, 0
     yield uneven, 0
     if collective in ROOTED:
@@ -68,14 +87,9 @@ def _cases(collective: str, k: int) -> Iterator[tuple[int, int]]:
 def _correct_run(collective: str, algorithm: Algorithm, k: int, length: int, root: int, so_far: str) -> Run:
     case = f"{k} ranks ({length} elements each" + (f", root {root})" if collective in ROOTED else ")")
     inputs = [np.arange(length, dtype=np.float32) + 1000 * rank for rank in range(k)]
-    try:
-        with trying(case):
-            result = run(collective, inputs, Cluster.ideal(k), root=root, algo=algorithm)
-    except Hang as hang:
-        advice = "Does every receive have a send to match it, and does somebody send first?"
-        raise NotYet(f"{so_far}stuck with {case}.\n{hang}\n{advice}") from None
-    except InvalidUsage as error:
-        raise NotYet(f"{so_far}wrong with {case}.\n  {error}") from None
+    advice = "Does every receive have a send to match it, and does somebody send first?"
+    with running(case, so_far=so_far, if_stuck=advice):
+        result = run(collective, inputs, Cluster.ideal(k), root=root, algo=algorithm)
     if fault := first_fault(Provenance(result.trace)):
         raise NotYet(f"{so_far}wrong with {case}.\n{fault}", _last_frame(result))
     return result
@@ -111,6 +125,7 @@ def _check_budgets(result: Run, budgets: dict[str, Budget | None]) -> list[str]:
 
 
 def _last_frame(result: Run) -> Picture | None:
-    with suppress(InvalidArgument):  # too many chunks to draw
+    try:
         return ring_frames(result)[-1]
-    return None
+    except InvalidArgument:  # too many chunks to draw
+        return None

@@ -262,3 +262,9 @@ def test_kernels_writing_at_once_lose_nothing():
     kernels = [subprocess.Popen([sys.executable, "-c", script.format(name)]) for name in "ab"]
     assert [kernel.wait() for kernel in kernels] == [0, 0]
     assert len(store.load()) == 200
+
+
+def test_a_number_that_numpy_wrapped_in_an_array_without_axes_counts_as_that_number():
+    assert value(70.0, why="right")(np.where(True, 70.0, 0)) == "right"
+    with pytest.raises(NotYet, match=r"^40 is not right"):
+        value(70.0)(np.array(40.0))

@@ -1,6 +1,5 @@
 """Chapter 00: a first AllReduce, and first programs that run on every rank."""
 
-import inspect
 from copy import deepcopy
 from typing import Any
 
@@ -10,6 +9,7 @@ from ncclmini.communicator import Communicator
 from ncclmini.course.compare import difference, show
 from ncclmini.course.exercise import Exercise, NotYet, trying
 from ncclmini.course.judges import same_as, value
+from ncclmini.course.programs import require_async
 from ncclmini.engine.trace import Trace
 from ncclmini.errors import Hang, InvalidArgument
 from ncclmini.hardware.cluster import Cluster
@@ -40,8 +40,7 @@ def _explain_first_slips(error: Exception) -> None:
 
 def _on_every_rank(answer: Any, arguments: list[tuple[Any, ...]], case: str) -> tuple[list[Any], Trace]:
     """Run `await answer(comm, *arguments[rank])` on each rank, and insist on one AllReduce, waited for."""
-    if not inspect.iscoroutinefunction(answer):
-        raise NotYet("the answer should be a function defined with `async def`. Pass its name without ().")
+    require_async(answer)
     given, returned_us = deepcopy(arguments), {}
 
     async def program(comm: Communicator) -> Any:
@@ -180,9 +179,9 @@ EXERCISES = [
                 lambda replicas: float(np.abs(replicas - replicas[0]).max()): (
                     "The two ranks that differ most need not include rank 0."
                 ),
-                lambda replicas: np.ptp(
-                    replicas, axis=0
-                ): "That is a gap for each weight. Return the largest.",
+                lambda replicas: np.ptp(replicas, axis=0): (
+                    "That is a gap for each weight. Return the largest."
+                ),
             },
             tried="1 to 7 ranks, with 1 to 5 weights",
         ),

@@ -8,7 +8,7 @@ import numpy as np
 
 from ncclmini.course.compare import show
 from ncclmini.course.exercise import Exercise, NotYet, trying
-from ncclmini.course.judges import parts, same_as, value
+from ncclmini.course.judges import parts, require_function, same_as, value
 from ncclmini.viz.illustrations.node_sketch import DETOUR_LINKS, SKETCH_LINKS
 
 Links = dict[tuple[str, str], int]
@@ -93,8 +93,7 @@ def fault_in_path(path: Any, links: Links, start: str, goal: str) -> str | None:
 
 
 def judge_widest_path(search: Any) -> str:
-    if not callable(search):
-        raise NotYet(f"the answer should be a function, not {show(search)}. Pass its name without ().")
+    require_function(search)
     cases = search_cases()
     for links, start, goal in cases:
         machine = "the small node in the picture" if links is SKETCH_LINKS else str(links)
@@ -149,7 +148,7 @@ EXERCISES = [
                 ),
                 lambda number, unit, both_ways: (
                     one_way_rate(number, unit, both_ways) * ((1e9 / 2**30) ** 2 if unit == "GiB/s" else 1)
-                ): "A GiB is larger than a GB, so the number should grow.",
+                ): ("A GiB is larger than a GB, so the number should grow."),
             },
             tolerance=1e-3,
             tried="three units, one way and both",

@@ -148,21 +148,21 @@ EXERCISES = [
                     lambda inputs: np.split(_total(inputs), len(inputs)),
                     _BLOCKS,
                     slips={
-                        lambda inputs: (
-                            [_total(inputs)] * len(inputs)
-                        ): "Rank r keeps only block r of the sum.",
-                        lambda inputs: list(
-                            _total(inputs)[: len(inputs), None]
-                        ): "A block can be longer than 1.",
+                        lambda inputs: [_total(inputs)] * len(inputs): (
+                            "Rank r keeps only block r of the sum."
+                        ),
+                        lambda inputs: list(_total(inputs)[: len(inputs), None]): (
+                            "A block can be longer than 1."
+                        ),
                     },
                 ),
                 "all_to_all": same_as(
                     _all_to_all,
                     _BLOCKS,
                     slips={
-                        lambda inputs: list(
-                            np.transpose(inputs)
-                        ): "Move whole blocks, which can be longer than 1."
+                        lambda inputs: list(np.transpose(inputs)): (
+                            "Move whole blocks, which can be longer than 1."
+                        ),
                     },
                 ),
             },

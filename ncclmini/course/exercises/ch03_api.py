@@ -129,9 +129,8 @@ def _try_swap_edges(answer: Any, k: int, length: int) -> None:
                     "Both neighbours are now the same rank, so messages pair up in order. Which comes first?"
                 )
             raise NotYet(f"with {case}, {problem}\n{advice}")
-        if (sent := simulation.trace.bytes_sent(rank)) > edges[rank].nbytes or _calls(simulation).count(
-            "send"
-        ) != 2:
+        sent = simulation.trace.bytes_sent(rank)
+        if sent > edges[rank].nbytes or _calls(simulation).count("send") != 2:
             raise NotYet(
                 f"rank {rank} sends {sent} bytes with {_calls(simulation)}. Send each edge once, with send."
             )

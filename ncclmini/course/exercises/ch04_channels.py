@@ -78,15 +78,15 @@ EXERCISES = [
             ],
             slips={
                 _unrotated: "That is the right ring, but the list must start at rank 0. Rotate it.",
-                lambda route, nodes: (
-                    route * nodes
-                ): "Those are GPU numbers within a node. Turn them into ranks.",
+                lambda route, nodes: route * nodes: (
+                    "Those are GPU numbers within a node. Turn them into ranks."
+                ),
                 lambda route, nodes: _unrotated(_ring(route, 1), nodes): (
                     "Rotating the route changes which GPUs cross the network. Rotate the finished ring."
                 ),
-                lambda route, nodes: sorted(
-                    _unrotated(route, nodes)
-                ): "Keep the route's order inside each node.",
+                lambda route, nodes: sorted(_unrotated(route, nodes)): (
+                    "Keep the route's order inside each node."
+                ),
             },
             tried="1 to 7 nodes, and routes that start at any GPU",
         ),
@@ -100,7 +100,7 @@ EXERCISES = [
         "tree_parent",
         "The first tree",
         same_as(
-            lambda node, nodes: _parent(node, nodes),
+            _parent,
             [(node, nodes) for nodes in (*range(1, 18), 100) for node in range(nodes)],
             slips={
                 lambda node, nodes: _parent(node, 1024) if node else None: (
@@ -131,9 +131,9 @@ EXERCISES = [
             lambda first: _parents(len(first), 1),
             [(_parents(nodes, 0),) for nodes in (2, 4, 3, 5, 6, 7, 8, 1, 13, 24)],
             slips={
-                _half_relabelled(
-                    places=True
-                ): "The entries have moved, but the parents in them need new labels too.",
+                _half_relabelled(places=True): (
+                    "The entries have moved, but the parents in them need new labels too."
+                ),
                 _half_relabelled(places=False): "The parents have new labels, but each entry must also move.",
                 lambda first: _relabelled(first, mirror=True): "With an odd number of nodes, shift.",
                 lambda first: _relabelled(first, mirror=False): "With an even number of nodes, mirror.",

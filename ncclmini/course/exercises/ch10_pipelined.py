@@ -8,11 +8,10 @@ import numpy as np
 from ncclmini.analysis.provenance import Provenance
 from ncclmini.api import Run, build_channels, run
 from ncclmini.course.diagnosis import first_fault
-from ncclmini.course.exercise import Exercise, Judge, NotYet, trying
+from ncclmini.course.exercise import Exercise, Judge, NotYet
 from ncclmini.course.judges import parts, value
 from ncclmini.course.props.tree_runs import in_rounds, one_team_tree
-from ncclmini.course.schedules import PACKAGE_ALGORITHMS, runs_as
-from ncclmini.errors import Hang, InvalidUsage
+from ncclmini.course.schedules import PACKAGE_ALGORITHMS, running, runs_as
 from ncclmini.hardware.cluster import Cluster
 from ncclmini.primitives import Algorithm
 
@@ -61,22 +60,11 @@ def _advising(advice: Mapping[str, str]) -> Iterator[None]:
         raise NotYet("\n".join([report, *extra]), problem.picture) from None
 
 
-@contextmanager
-def _running(case: str) -> Iterator[None]:
-    try:
-        with trying(case):
-            yield
-    except Hang as hang:
-        raise NotYet(f"stuck with {case}.\n{hang}") from None
-    except InvalidUsage as error:
-        raise NotYet(f"wrong with {case}.\n  {error}") from None
-
-
 def _chain_judge(collective: str, advice: Mapping[str, str]) -> Judge:
     def judge(algorithm: Algorithm) -> str:
         with _advising(advice):
             report = runs_as(collective, steps=lambda k: 1, sends=lambda k: 1)(algorithm)
-        with _running("4 ranks"):
+        with running("4 ranks"):
             transfers = in_rounds(collective, 4, 1, algorithm).trace.transfers
         for transfer in transfers:
             if transfer.receiver != (transfer.sender + 1) % 4:
@@ -109,7 +97,7 @@ def _judge_tree(algorithm: Algorithm) -> str:
     for channels, trees in ((1, "one tree"), (2, "two trees")):
         case = f"8 ranks, 4 chunks and {trees}"
         with _advising({"two trees": "The second tree's root is not rank 0. Test `rank.parent is None`."}):
-            with _running(case):
+            with running(case):
                 result = in_rounds("all_reduce", 8, 4, algorithm, channels=channels)
             _check_on_tree(result, case)
     return report
@@ -121,7 +109,7 @@ def _most_teams(result: Run) -> int:
 
 def _judge_two_teams(algorithm: Algorithm) -> str:
     report = _judge_tree(algorithm)
-    with _running(f"8 ranks and {_LOOPS} loops"):
+    with running(f"8 ranks and {_LOOPS} loops"):
         result = in_rounds("all_reduce", 8, _LOOPS, algorithm)
     spent = f"{_LOOPS} loops on 8 ranks take {result.time_us:.0f} rounds (budget {_TWO_TEAM_ROUNDS})"
     if result.time_us > _TWO_TEAM_ROUNDS:
@@ -146,7 +134,7 @@ def _judge_staggered(algorithm: Algorithm) -> str:
     with _advising({"room": full, "free slot": full, **_TREE_ADVICE}):
         report = runs_as("all_reduce", steps=lambda k: 2 * _PIECES, neighbours_only=False)(algorithm)
     case = f"8 ranks and {_PIECES} pieces"
-    with _running(case):
+    with running(case):
         result, far = _in_pieces(algorithm), _in_pieces(algorithm, _LONG_LATENCY_US)
     _check_on_tree(result, case)
     if _most_teams(result) > 1:
@@ -256,12 +244,12 @@ EXERCISES = [
                     _tree_us(50, each=3, chunk=5e5),
                     wrong={
                         _tree_us(50, each=3, chunk=2.5e5): "A lone tree carries the whole buffer.",
-                        _tree_us(
-                            50, each=4, chunk=5e5
-                        ): "In a lone tree, the busiest port has 3 chunks a loop.",
-                        _tree_us(
-                            50, each=34, chunk=5e5
-                        ): "The loops overlap: only the first pays for the whole trip.",
+                        _tree_us(50, each=4, chunk=5e5): (
+                            "In a lone tree, the busiest port has 3 chunks a loop."
+                        ),
+                        _tree_us(50, each=34, chunk=5e5): (
+                            "The loops overlap: only the first pays for the whole trip."
+                        ),
                     },
                     otherwise="The first loop still takes 34 rounds. How many follow, and at what pace?",
                 ),

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from ncclmini.api import Run, run
-from ncclmini.course.exercise import Exercise, NotYet, trying
+from ncclmini.course.exercise import Exercise, NotYet
 from ncclmini.course.judges import parts, same_as, value
-from ncclmini.course.schedules import PACKAGE_ALGORITHMS, runs_as
-from ncclmini.errors import Hang, InvalidUsage
+from ncclmini.course.schedules import PACKAGE_ALGORITHMS, require_algorithm, running, runs_as
 from ncclmini.hardware.cluster import Cluster
 from ncclmini.primitives import Algorithm
 
@@ -22,13 +21,8 @@ def _run_with_switch(algorithm: Algorithm, gpus: int, length: int, case: str) ->
     Rank r's input is a multiple of 16^r, so a sum's hexadecimal digits say how often each rank was added.
     """
     inputs = [16**rank * np.arange(1, length + 1, dtype=np.int64) for rank in range(gpus + 1)]
-    try:
-        with trying(case):
-            result = run("all_reduce", inputs, Cluster.ideal(gpus + 1), algo=algorithm)
-    except Hang as hang:
-        raise NotYet(f"stuck with {case}.\n{hang}\nDoes every receive have a send to match it?") from None
-    except InvalidUsage as error:
-        raise NotYet(f"wrong with {case}.\n  {error}") from None
+    with running(case, if_stuck="Does every receive have a send to match it?"):
+        result = run("all_reduce", inputs, Cluster.ideal(gpus + 1), algo=algorithm)
     total = np.sum(inputs[:gpus], axis=0)
     for gpu, output in enumerate(result.outputs[:gpus]):
         assert output is not None
@@ -65,8 +59,7 @@ def _check_wires(result: Run, wires: set[tuple[int, int]], case: str) -> None:
 
 
 def _judge_star(algorithm: Algorithm) -> str:
-    if not callable(algorithm):
-        raise NotYet("pass the function itself, without calling it.")
+    require_algorithm(algorithm)
     for gpus, length in ((2, 8), (3, 5), (5, 21), (8, 16)):
         case = f"{gpus} GPUs"
         result = _run_with_switch(algorithm, gpus, length, case)
@@ -75,8 +68,7 @@ def _judge_star(algorithm: Algorithm) -> str:
 
 
 def _judge_chain(answer: Callable[..., Any]) -> str:
-    if not callable(answer):
-        raise NotYet("pass the function itself, without calling it.")
+    require_algorithm(answer)
 
     def with_nodes_of(g: int) -> Algorithm:
         return lambda rank, loop: answer(rank, loop, g)
@@ -89,8 +81,6 @@ def _judge_chain(answer: Callable[..., Any]) -> str:
 
 
 def _judge_doubling(answer: Algorithm) -> str:
-    if not callable(answer):
-        raise NotYet("pass the function itself, without calling it.")
     judge = runs_as(
         "all_gather",
         sends=lambda k: (k - 1).bit_length(),

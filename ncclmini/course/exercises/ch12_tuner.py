@@ -60,9 +60,16 @@ def _latency(
     return float(base + (2 * (nodes * per_node - 1) - crossings(nodes)) * inside + crossings(nodes) * between)
 
 
-def _latency_one_way(algorithm: str, nodes: int, per_node: int, base: float, *hops: float) -> float:
-    inside, between = hops
+def _latency_one_way(
+    algorithm: str, nodes: int, per_node: int, base: float, inside: float, between: float
+) -> float:
     return base + _latency(algorithm, nodes, per_node, 0, inside, between) / 2
+
+
+def _latency_with_extra_hop(
+    algorithm: str, nodes: int, per_node: int, base: float, inside: float, between: float
+) -> float:
+    return _latency(algorithm, nodes, per_node, base, inside, between) + 2 * inside
 
 
 def _lead(table: CostTable, size: float, rival: int = 1) -> float:
@@ -102,15 +109,15 @@ EXERCISES = [
                 ({"Tree": (10, 0)}, MiB),
             ],
             slips={
-                partial(
-                    _choice, bytes_per_us=GiB / 1e6
-                ): "A GB is 10⁹ bytes, not 2³⁰: 1 GB/s is 1,000 bytes per µs.",
+                partial(_choice, bytes_per_us=GiB / 1e6): (
+                    "A GB is 10⁹ bytes, not 2³⁰: 1 GB/s is 1,000 bytes per µs."
+                ),
                 _choice_if_zero_is_free: "A bandwidth of 0 means disabled, not free.",
                 partial(_choice, bytes_per_us=1): "Check the units: 1 GB/s is 1,000 bytes per µs.",
                 partial(_choice, bytes_per_us=1e9): "The latency is in µs, so size / bandwidth must be too.",
-                lambda table, size: _choice(
-                    dict(reversed(table.items())), size
-                ): "A tie goes to the earlier entry.",
+                lambda table, size: _choice(dict(reversed(table.items())), size): (
+                    "A tie goes to the earlier entry."
+                ),
             },
             tried="small and large calls, both sides of a crossover, disabled entries and a tie",
         ),
@@ -133,14 +140,14 @@ EXERCISES = [
             ]
             + [("Ring", 16, 4, 6.6, 1, 2.7), ("Tree", 16, 4, 6.8, 0.6, 5)],
             slips={
-                partial(
-                    _latency, levels=math.log2
-                ): "The number of levels is whole: round the logarithm down.",
+                partial(_latency, levels=math.log2): (
+                    "The number of levels is whole: round the logarithm down."
+                ),
                 partial(_latency, levels=lambda n: (n - 1).bit_length()): "Round the logarithm down, not up.",
-                partial(
-                    _latency, crossings=lambda n: 2 * n
-                ): "On each lap NCCL counts nodes - 1 network hops.",
-                lambda *case: _latency(*case) + 2 * case[4]: (
+                partial(_latency, crossings=lambda n: 2 * n): (
+                    "On each lap NCCL counts nodes - 1 network hops."
+                ),
+                _latency_with_extra_hop: (
                     "That is one inside hop too many each way: n GPUs in a row have n - 1 hops between them. "
                     + _DIGITS
                 ),
@@ -237,9 +244,9 @@ EXERCISES = [
             [(_TWO, 0), (_TWO, 4_000_000), *_CALLS],
             slips={
                 _lead: "That lets only one estimate be wrong. The winner may be slower while its rival is faster.",
-                lambda table, size: math.sqrt(
-                    _lead(table, size, -1)
-                ): "The danger is the runner-up, not the slowest.",
+                lambda table, size: math.sqrt(_lead(table, size, -1)): (
+                    "The danger is the runner-up, not the slowest."
+                ),
                 lambda table, size: _lead(table, size) / 2: "Two errors of a factor e make e × e, not 2e.",
             },
             tried="clear wins, near ties and a dead heat",

@@ -76,9 +76,9 @@ EXERCISES = [
             _gap,
             [(1.0, 2), (4.0, 2), (5.0, 2), (7.0, 2), (0.375, 3), (1000.0, 10), (1e8, 23)],
             slips={
-                lambda x, bits: (
-                    2.0**-bits
-                ): "That is the gap between 1 and 2. It doubles at each power of two.",
+                lambda x, bits: 2.0**-bits: (
+                    "That is the gap between 1 and 2. It doubles at each power of two."
+                ),
                 lambda x, bits: x / 2**bits: "The gap stays the same from one power of two to the next.",
                 lambda x, bits: 2 * _gap(x, bits): "Start from the power of two at or below x, not above it.",
                 lambda x, bits: _gap(x, bits) / 2: "That is half a gap, the most that one rounding can lose.",

@@ -26,13 +26,16 @@ def _numbers(seed: int, length: int) -> Array:
     return np.random.default_rng(seed).integers(-3, 10, length).astype(np.float32)
 
 
+def _require_job(job: object) -> None:
+    if not inspect.iscoroutinefunction(job):
+        raise NotYet("a job is a function defined with `async def`. Pass it to check without calling it.")
+
+
 def _mended(
     job: Job, case: str, inputs: Sequence[Any], expected: Sequence[Any], *, if_stuck: str, if_wrong: str,
     **options: Any,
 ) -> Outcome:  # fmt: skip
     """Run the job on a copy of the inputs, and object to a hang, a mismatch or a wrong result."""
-    if not inspect.iscoroutinefunction(job):
-        raise NotYet("a job is a function defined with `async def`. Pass it to check without calling it.")
     with trying(case):
         outcome = attempt(job, copy.deepcopy(inputs), **options)
     if outcome.stall:
@@ -46,6 +49,8 @@ def _mended(
 
 
 def judge_mean_loss(job: Job) -> str:
+    _require_job(job)
+
     async def with_a_role(comm: Communicator, given: tuple[float, bool]) -> Any:
         return await job(comm, *given)
 
@@ -53,7 +58,7 @@ def judge_mean_loss(job: Job) -> str:
         losses = [1.5 + rank**2 for rank in range(k)]
         for keeper in (0, k - 1):
             _mended(
-                with_a_role if inspect.iscoroutinefunction(job) else job,
+                with_a_role,
                 f"{k} ranks and rank {keeper} keeping the log",
                 [(loss, rank == keeper) for rank, loss in enumerate(losses)],
                 [sum(losses) / k if rank == keeper else None for rank in range(k)],
@@ -64,6 +69,7 @@ def judge_mean_loss(job: Job) -> str:
 
 
 def judge_sum_gradients(job: Job) -> str:
+    _require_job(job)
     for lengths in ({"w1": 6, "w2": 6}, {"query": 8, "key": 8, "value": 8, "bias": 3}):
         for k in RANK_COUNTS:
             names = list(lengths)
@@ -82,6 +88,7 @@ def judge_sum_gradients(job: Job) -> str:
 
 
 def judge_pass_on(job: Job) -> str:
+    _require_job(job)
     for size, length, connected in (("16 B", 4, True), ("8 MiB", 2 * MiB, True), ("16 B", 4, False)):
         for k in RANK_COUNTS:
             blocks = [np.resize(_numbers(rank, 1001), length) for rank in range(k)]
@@ -99,6 +106,7 @@ def judge_pass_on(job: Job) -> str:
 
 
 def judge_gather_scores(job: Job) -> str:
+    _require_job(job)
     for lengths in ((2, 2), (3, 2), (1, 4, 2), (3, 0, 7, 7, 1), (5, 300, 2)):
         scores = [_numbers(rank, length) for rank, length in enumerate(lengths)]
         scores[0][-1], scores[-1][-1] = 0, -1  # the values that one is tempted to pad with
@@ -117,6 +125,8 @@ def judge_gather_scores(job: Job) -> str:
 
 
 def judge_run_epoch(job: Job) -> str:
+    _require_job(job)
+
     async def from_a_loader(comm: Communicator, batches: list[Array]) -> Any:
         return await job(comm, iter(batches))
 
@@ -127,7 +137,7 @@ def judge_run_epoch(job: Job) -> str:
             for step in range(max(counts))
         )
         _mended(
-            from_a_loader if inspect.iscoroutinefunction(job) else job,
+            from_a_loader,
             f"{len(counts)} ranks holding {counts} batches", inputs, [means] * len(counts),
             if_stuck="Does a rank that has run out go on making the calls?",
             if_wrong="Use every batch, and divide each step's sum by the number of ranks that had one.",
@@ -151,7 +161,7 @@ def _survives(job: Job, k: int, event: str, faults: Faults, if_stuck: str, if_wr
     gradients = [_numbers(rank, 32 * k) + 4 for rank in range(k)]  # positive, so that no mean rounds near 0
     mean = np.mean([mine for rank, mine in enumerate(gradients) if rank not in faults.dies], axis=0)
     outcome = _mended(
-        with_a_scheduler if inspect.iscoroutinefunction(job) else job, f"{k} ranks, {event}", gradients,
+        with_a_scheduler, f"{k} ranks, {event}", gradients,
         [None if rank in faults.dies else mean for rank in range(k)],
         if_stuck=if_stuck, if_wrong=if_wrong, faults=faults,
     )  # fmt: skip
@@ -162,6 +172,7 @@ def _survives(job: Job, k: int, event: str, faults: Faults, if_stuck: str, if_wr
 
 
 def judge_survive(job: Job) -> str:
+    _require_job(job)
     cancel = "Is the stuck call cancelled, and the new one made on the new communicator?"
     for k in (3, 4, 5):
         _survives(job, k, "all healthy", Faults(), "Does every rank make the same calls?", "Return the mean.")

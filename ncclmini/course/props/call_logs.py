@@ -31,11 +31,13 @@ def mystery_job(mean_loss: Job) -> Outcome:
 def call_logs(trace: Trace) -> Table:
     """A column for each rank, with its calls in the order in which it made them."""
     ranks = sorted({call.rank for call in trace.calls})
-    logs = [
-        [call.name.partition(", ")[2].partition(" × ")[0] + ")" for call in trace.calls if call.rank == rank]
-        for rank in ranks
-    ]
+    logs = [[_entry(call.name) for call in trace.calls if call.rank == rank] for rank in ranks]
     rows = [[number, *calls] for number, calls in enumerate(zip_longest(*logs, fillvalue=""), 1)]
     return Table(
         ["Call", *(f"Rank {rank}" for rank in ranks)], rows, "Each rank's calls and counts (simulated)"
     )
+
+
+def _entry(name: str) -> str:
+    """The collective and its count. The trace's name also has the call's number before them, and its type after."""
+    return name.partition(", ")[2].partition(" × ")[0] + ")"

@@ -10,7 +10,7 @@ import ncclmini as nm
 from ncclmini.analysis.prediction import Timing
 from ncclmini.datafiles import data_path
 from ncclmini.errors import InvalidArgument, unknown_name
-from ncclmini.units import KiB
+from ncclmini.units import KiB, format_count
 from ncclmini.viz.figure import Figure
 from ncclmini.viz.palette import PAGE_RULE
 
@@ -42,7 +42,7 @@ class Job:
     def table(self) -> str:
         """What nccl-tests would print. Unlike `ncclmini perf`, it does not know the settings."""
         cluster, timings = self.cluster, self.timings()
-        nodes = f"{self.nodes} node{'s' * (self.nodes > 1)}"
+        nodes = format_count(self.nodes, "node")
         lines = [
             "# SIMULATED by ncclmini: all_reduce_perf. No GPU ran, so take the times as uncalibrated.",
             f"# Cluster: {self.preset}, {nodes} of {cluster.gpus_per_node} GPUs",

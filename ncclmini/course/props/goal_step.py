@@ -4,6 +4,7 @@ from typing import Any
 
 from ncclmini.course.compare import show
 from ncclmini.course.exercise import NotYet, trying
+from ncclmini.course.judges import require_function
 from ncclmini.errors import Hang, InvalidArgument
 from ncclmini.formats.goal import LogGOPS, evaluate
 from ncclmini.formats.goal.reader import Operation, read
@@ -21,8 +22,7 @@ _CASES: list[Buckets] = [
 
 
 def judge_goal_step(answer: Any) -> str:
-    if not callable(answer):
-        raise NotYet(f"the answer should be a function, not {show(answer)}. Pass its name without ().")
+    require_function(answer)
     for buckets in _CASES:
         case = f"buckets = {buckets}"
         with trying(case):

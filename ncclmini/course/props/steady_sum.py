@@ -8,6 +8,7 @@ import numpy as np
 from ncclmini.api import run
 from ncclmini.course.compare import show
 from ncclmini.course.exercise import NotYet, trying
+from ncclmini.course.judges import require_function
 from ncclmini.engine.arithmetic import Array
 from ncclmini.errors import NcclError
 from ncclmini.hardware.cluster import Cluster
@@ -95,7 +96,9 @@ def _require_steady(program: Program, inputs: Array, by_ring: Array) -> None:
     others = {"Tree": (inputs, "Tree"), "a ring with the seats reversed": (inputs[::-1], "Ring")}
     for way, (seated, algo) in others.items():
         other, _ = run_on_every_rank(program, seated, algo)
-        for index in np.flatnonzero(other.view(np.uint32) != by_ring.view(np.uint32))[:1]:
+        differs = other.view(np.uint32) != by_ring.view(np.uint32)
+        if differs.any():
+            index = differs.argmax()
             raise NotYet(
                 f"the shares {show(inputs[:, index].tolist())} give {show(by_ring[index])} by Ring, "
                 f"but {show(other[index])} by {way}.\n"
@@ -132,7 +135,9 @@ def _likely_slip(program: Program, shares: Array, got: float) -> str:
 
 
 def _require_accurate(program: Program, inputs: Array, result: Array) -> None:
-    for index in np.flatnonzero(~_close(inputs, result))[:1]:
+    wrong = ~_close(inputs, result)
+    if wrong.any():
+        index = wrong.argmax()
         shares, got = inputs[:, index], result[index]
         raise NotYet(
             f"the shares {show(shares.tolist())} give {show(got)}, "
@@ -141,8 +146,7 @@ def _require_accurate(program: Program, inputs: Array, result: Array) -> None:
 
 
 def judge_steady_sum(program: Program) -> str:
-    if not callable(program):
-        raise NotYet(f"the answer should be a function, not {show(program)}. Pass its name without ().")
+    require_function(program)
     most = 0.0
     with np.errstate(all="ignore"):  # an overflow shows in the result, where the feedback can explain it
         for inputs in _cases():
