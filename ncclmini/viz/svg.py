@@ -162,9 +162,9 @@ def _letter_width(letter: str) -> float:
     """As a multiple of the text's size."""
     if letter in "W@" or east_asian_width(letter) in ("W", "F"):
         return 1.05
-    if letter.isupper() or letter in "mw":
-        return 0.74
-    return 0.3 if letter in " .,:;()/filjrtI" else 0.57
+    if letter in " .,:;()/filjrtI":
+        return 0.3
+    return 0.74 if letter.isupper() or letter in "mw" else 0.57
 
 
 def _pen(stroke: str, thickness: float, dashed: bool) -> dict[str, str]:
