@@ -56,5 +56,5 @@ class Table(Figure):
 
 def _cell(value: object) -> str:
     if isinstance(value, float | np.floating):
-        return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+        return f"{value:.0f}" if abs(float(value)) >= 1000 else f"{value:.4g}"
     return "" if value is None else str(value)

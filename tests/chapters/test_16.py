@@ -1,6 +1,5 @@
 """Chapter 16's surprise, its cases, and its box."""
 
-
 import pytest
 
 import ncclmini as nm
