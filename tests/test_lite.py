@@ -54,7 +54,7 @@ def test_a_solved_chapter_says_the_same_as_on_a_laptop(browser, site, chapter):
         lab_driver.rewrite_cell(
             page, "set-up", set_up.removesuffix(" matplotlib ml_dtypes") + INSTEAD_OF_MATPLOTLIB
         )
-        assert lab_driver.run_all_cells(page) == []
+        assert "\n".join(lab_driver.run_all_cells(page)) == ""
         fresh = lab_driver.cells(page)
         for cell in saved.cells:
             if cell.cell_type == "code":

@@ -14,10 +14,10 @@ from ncclmini.cli.copy import copy_course
 
 ROOT = Path(__file__).resolve().parent.parent
 
-# A browser's kernel starts empty. Our wheel comes from the site, and the rest from Pyodide and PyPI.
-# The site holds the widgets' JavaScript, so their Python must be of the same version.
-WIDGETS = [f"{name}=={version(name)}" for name in ("anywidget", "ipywidgets")]
-SET_UP = f"%pip install -q ncclmini {' '.join(WIDGETS)} matplotlib ml_dtypes"
+# A browser's kernel starts empty. Matplotlib and ml_dtypes come from Pyodide's servers, and the rest from the site.
+SET_UP = "%pip install -q ncclmini anywidget ipywidgets matplotlib ml_dtypes"
+# The site takes the widgets' JavaScript from this environment, so their Python must be of the same versions.
+WIDGETS = ["anywidget", "ipywidgets", "jupyterlab_widgets", "comm", "psygnal"]
 KERNEL = {"name": "python", "display_name": "Python (Pyodide)", "language": "python"}
 
 
@@ -29,9 +29,15 @@ def build(target: Path) -> None:
             _prepare(notebook)
         wheel = [sys.executable, "-m", "hatchling", "build", "--target=wheel", f"--directory={work / 'pypi'}"]
         subprocess.run(wheel, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
+        download([f"{name}=={version(name)}" for name in WIDGETS], work / "pypi", "--platform=any")
         site = [sys.executable, "-m", "jupyterlite_core", "build", "--apps=lab", "--no-sourcemaps"]
         subprocess.run([*site, "--output-dir=site"], cwd=work, check=True, stdout=subprocess.DEVNULL)
         shutil.copytree(work / "site", target, dirs_exist_ok=True)
+
+
+def download(requirements: list[str], folder: Path, *for_what: str) -> None:
+    pip = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--only-binary=:all:", *for_what]
+    subprocess.run([*pip, f"--dest={folder}", *requirements], check=True)
 
 
 def _prepare(file: Path) -> None:

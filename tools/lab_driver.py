@@ -134,13 +134,13 @@ def run_all_cells(page: Page) -> list[str]:
     """Runs the notebook, waits for its widgets, and returns every error and warning that it shows."""
     page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells').then(() => null)")
     page.wait_for_function(_KERNEL_IDLE)
-    page.wait_for_function("() => !document.body.innerText.includes('Loading widget...')")
+    page.wait_for_function("() => !document.body.textContent.includes('Loading widget...')")
     page.wait_for_timeout(1000)  # a widget's children are drawn after it, and nothing signals that
     errors = page.locator(
         ".jp-OutputArea-output[data-mime-type='application/vnd.jupyter.stderr'], .jupyter-widgets-error-widget"
     )
     broken_widgets = page.locator(".jp-OutputArea-output").get_by_text("Error displaying widget")
-    return errors.or_(broken_widgets).all_inner_texts()
+    return errors.or_(broken_widgets).all_text_contents()
 
 
 def cells(page: Page) -> dict[str, Any]:

@@ -7,7 +7,6 @@ import hashlib
 import json
 import shutil
 import subprocess
-import sys
 import tarfile
 import tempfile
 from collections.abc import Iterable
@@ -16,12 +15,11 @@ from typing import Any
 
 from jupyterlite_pyodide_kernel.constants import PYODIDE_VERSION
 
-from tools.build_lite import WIDGETS
+from tools.build_lite import download
 
 KERNEL_PLUGIN = "@jupyterlite/pyodide-kernel-extension:kernel"
-# What the kernel and the course need of Pyodide's distribution, and of PyPI.
-FROM_PYODIDE = ["micropip", "ipython", "jedi", "packaging", "typing-extensions"]
-FROM_PYPI = [*WIDGETS, "comm", "jupyterlab_widgets", "psygnal"]
+# What the kernel and the course need of Pyodide's distribution.
+NEEDED = ["micropip", "ipython", "jedi", "packaging", "typing-extensions"]
 
 
 def add_to(site: Path) -> None:
@@ -29,11 +27,13 @@ def add_to(site: Path) -> None:
     _unpack_pyodide(folder)
     lock = json.loads((folder / "pyodide-lock.json").read_bytes())
     listed = lock["packages"]
-    pinned = [f"{name}=={listed[name]['version']}" for name in _with_dependencies(FROM_PYODIDE, listed)]
+    pinned = [f"{name}=={listed[name]['version']}" for name in _with_dependencies(NEEDED, listed)]
     # PyPI has no browser build of the NumPy that Pyodide lists, only of later ones.
-    _download([*pinned, "numpy", *FROM_PYPI], lock["info"], folder)
-    entries = (_lock_entry(wheel, listed) for wheel in folder.glob("*.whl"))
-    lock["packages"] = {entry["name"]: entry for entry in entries}
+    python, abi = lock["info"]["python"], lock["info"]["abi_version"]
+    download(
+        [*pinned, "numpy"], folder, f"--python-version={python}", f"--platform=pyemscripten_{abi}_wasm32"
+    )
+    lock["packages"] = dict(_lock_entry(wheel, listed) for wheel in folder.glob("*.whl"))
     (folder / "pyodide-lock.json").write_text(json.dumps(lock), encoding="utf-8")
 
     settings = json.loads((site / "jupyter-lite.json").read_bytes())
@@ -58,22 +58,14 @@ def _with_dependencies(names: Iterable[str], listed: dict[str, Any]) -> set[str]
     return found.union(*(_with_dependencies(listed[name]["depends"], listed) for name in found))
 
 
-def _download(requirements: list[str], info: dict[str, str], folder: Path) -> None:
-    target = [f"--python-version={info['python']}", f"--platform=pyemscripten_{info['abi_version']}_wasm32"]
-    pip = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--only-binary=:all:", *target]
-    subprocess.run([*pip, f"--dest={folder}", *requirements], check=True)
-
-
-def _lock_entry(wheel: Path, listed: dict[str, Any]) -> dict[str, Any]:
-    module, version = wheel.name.split("-")[:2]
-    name = _canonical(module)
-    plain = {"depends": [], "imports": [module], "install_dir": "site", "package_type": "package"}
-    digest = hashlib.sha256(wheel.read_bytes()).hexdigest()
-    return (
-        plain
-        | listed.get(name, {})
-        | {"name": name, "version": version, "file_name": wheel.name, "sha256": digest}
-    )
+def _lock_entry(wheel: Path, listed: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    name, version = wheel.name.split("-")[:2]
+    ours = {
+        "version": version,
+        "file_name": wheel.name,
+        "sha256": hashlib.sha256(wheel.read_bytes()).hexdigest(),
+    }
+    return _canonical(name), listed[_canonical(name)] | ours
 
 
 def _canonical(name: str) -> str:

@@ -6,11 +6,9 @@ from typing import TypeVar
 
 from ncclmini.engine.causes import causes_of_hang, causes_of_timeout, holding_up, wait_graph
 from ncclmini.engine.engine import Engine
-from ncclmini.engine.ledger import DIED, RETURNED, Ledger
+from ncclmini.engine.ledger import Ledger
 from ncclmini.engine.waits import stuck_in
 from ncclmini.errors import Stall
-
-__all__ = ["DIED", "RETURNED", "explain"]
 
 _CAUSES_SHOWN, _WAITS_SHOWN = 3, 8
 

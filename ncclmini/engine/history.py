@@ -75,7 +75,7 @@ class FifoMoment:
     tail: int
     head: int
     slots: tuple[Slot, ...]
-    _slot_sizes: Mapping[str, int] = field(repr=False)
+    slot_sizes: Mapping[str, int] = field(repr=False)
     _events: list[FifoEvent] = field(repr=False)
     _events_so_far: int = field(repr=False)
 
@@ -87,11 +87,11 @@ class FifoMoment:
         """The first `size` bytes that a slot holds at this moment, stale or not. By default the whole slot."""
         used = [event.transfer.protocol for event in self._events if event.transfer]
         protocol = protocol or (used[0] if used else "Simple")
-        if slot not in range(SLOTS) or protocol not in self._slot_sizes:
+        if slot not in range(SLOTS) or protocol not in self.slot_sizes:
             raise InvalidArgument(
                 f"There is no slot {slot!r} of {protocol!r}. Slots are 0 to 7, of Simple, LL or LL128."
             )
-        fifo = Fifo(self._slot_sizes[protocol])
+        fifo = Fifo(self.slot_sizes[protocol])
         for _, kind, step, _, transfer in self._events[: self._events_so_far]:
             if transfer and not transfer.direct and kind != "send" and transfer.protocol == protocol:
                 wire = transfer.wire

@@ -1,5 +1,6 @@
 """A plan: everything that NCCL decides about one call."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,14 +55,17 @@ class Plan:
 
     def loops(self, part: Part) -> list[range]:
         """The elements of each pass of the algorithm."""
+        return list(self.each_loop(part))
+
+    def each_loop(self, part: Part) -> Iterator[range]:
+        """The same one at a time, since a huge call has more than fit in memory."""
         if self.algorithm == SEND_RECV and not part.count:
-            return [range(0)]  # an empty piece of a message still takes its turn in the FIFO
+            yield range(0)  # an empty piece of a message still takes its turn in the FIFO
+            return
         length = part.chunk_count * self.chunks_per_loop
         stop = self.call.elements if part.stride else part.start + part.count
-        return [
-            range(start, min(start + length, stop))
-            for start in range(part.start, stop, part.stride or length)
-        ]
+        for start in range(part.start, stop, part.stride or length):
+            yield range(start, min(start + length, stop))
 
     def explain(self) -> Explanation:
         """Every candidate's cost, and why the others are disabled."""

@@ -87,7 +87,7 @@ def _slot(canvas: Canvas, moment: FifoMoment, index: int, scene: _Scene) -> None
     canvas.text(middle, _TOP + 16, slot.state, anchor="middle", bold=True, fill=ink)
     canvas.text(middle, _TOP + _HEIGHT + 13, f"slot {index}", anchor="middle", size=12, fill=MUTED)
     if slot.transfer and slot.state != "free":
-        slot_size = moment._slot_sizes[slot.transfer.protocol]
+        slot_size = moment.slot_sizes[slot.transfer.protocol]
         used = _bytes_in(slot, slot_size)
         chunk = f"chunk {slot.transfer.chunk}\n" * scene.several_chunks
         lines = f"step {slot.step}\n{chunk}{format_size(used)}"

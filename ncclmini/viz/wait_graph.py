@@ -8,7 +8,7 @@ from collections import defaultdict
 from html import escape
 from typing import NamedTuple
 
-from ncclmini.engine.hang import DIED, RETURNED
+from ncclmini.engine.ledger import DIED, RETURNED
 from ncclmini.engine.waits import Stuck
 from ncclmini.errors import InvalidArgument, Stall
 from ncclmini.viz.figure import Figure

@@ -37,7 +37,7 @@ def wire_view(
         latest = Slot()  # each protocol has a FIFO of its own, and that message went to another
     memory = moment.peek(slot, size, protocol)
     state, step, _ = latest
-    fresh, stale = _arrivals(memory, latest, moment._slot_sizes[protocol])
+    fresh, stale = _arrivals(memory, latest, moment.slot_sizes[protocol])
     bottom = _corner(fresh.size - 1, protocol)[1] + _ROW
     canvas = Canvas(_LEFT + _COLUMNS * _CELL + 20, bottom + 60 + 28 * bool(note))
     title = f"{protocol}, slot {slot} at {format_time(moment.time_us)}: {state}"

@@ -367,7 +367,7 @@ def locate_element(index, count, part_length, chunk_length, k):
 check("locate_element", locate_element)
 
 # %%
-show_source(Plan.loops, Loop.chunk)
+show_source(Plan.each_loop, Loop.chunk)
 
 # %% [markdown]
 # ## What does the cutting cost?

@@ -10,7 +10,7 @@ from ncclmini.analysis.training import Transformer, buckets, training_step
 from ncclmini.analysis.training.step import Step
 from ncclmini.course.compare import difference, show
 from ncclmini.course.exercise import Exercise, NotYet, trying
-from ncclmini.course.judges import parts, same_as, value
+from ncclmini.course.judges import parts, require_function, same_as, value
 from ncclmini.course.props.goal_step import judge_goal_step
 from ncclmini.errors import InvalidArgument
 from ncclmini.hardware.cluster import Cluster
@@ -46,8 +46,7 @@ def _last_call_ends(ready: list[float], calls: list[float]) -> float:
 
 
 def _judge_split_mlp(answer: Any) -> str:
-    if not callable(answer):
-        raise NotYet(f"the answer should be a function, not {show(answer)}. Pass its name without ().")
+    require_function(answer)
     random = np.random.default_rng(0)
     for k, width, hidden in [(2, 2, 4), (3, 6, 12), (5, 3, 10), (8, 8, 32)]:
         case = f"{k} ranks, a width of {width} and {hidden} hidden numbers"

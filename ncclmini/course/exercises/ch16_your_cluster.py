@@ -6,7 +6,7 @@ from typing import Any
 
 from ncclmini.course.compare import difference, show
 from ncclmini.course.exercise import Exercise, Judge, NotYet, trying
-from ncclmini.course.judges import parts, same_as, value
+from ncclmini.course.judges import parts, require_function, same_as, value
 
 TITLE = "Read your own cluster"
 VERDICTS = ("sockets", "no gdr", "no p2p", "few channels", "forced protocol", "healthy", "cannot tell")
@@ -172,8 +172,7 @@ def _judge_hunt(answer: Any) -> str:
 
 
 def _require_function(answer: Any) -> None:
-    if not callable(answer):
-        raise NotYet(f"the answer should be a function, not {show(answer)}. Pass its name without ().")
+    require_function(answer)
 
 
 EXERCISES = [

@@ -14,7 +14,7 @@ from ncclmini.course.exercise import Exercise, NotYet, trying
 from ncclmini.course.exercises.ch09_ring_algorithms import hops
 from ncclmini.course.judges import parts, same_as, value
 from ncclmini.course.props.medals import MEDALS, Medal, effort
-from ncclmini.course.schedules import PACKAGE_ALGORITHMS
+from ncclmini.course.schedules import PACKAGE_ALGORITHMS, require_algorithm
 from ncclmini.errors import InvalidUsage
 from ncclmini.hardware.cluster import Cluster
 from ncclmini.loop import Loop
@@ -29,13 +29,8 @@ _TREES = 4
 Pairs = list[tuple[int, int]]
 
 
-def _require_function(answer: object) -> None:
-    if not callable(answer):
-        raise NotYet("pass the function itself, without calling it.")
-
-
 def _judge_doubling(algorithm: Algorithm) -> str:
-    _require_function(algorithm)
+    require_algorithm(algorithm)
     for k in _DOUBLING_RANKS:
         with trying(f"{k} ranks"):
             if not (proof := verify("all_reduce", algorithm, k)):
@@ -120,7 +115,7 @@ _WIRINGS = [
 
 
 def _judge_capstone(algorithm: Algorithm) -> str:
-    _require_function(algorithm)
+    require_algorithm(algorithm)
 
     def with_one_team(rank: Rank, loop: Loop) -> None:
         algorithm(rank, loop)

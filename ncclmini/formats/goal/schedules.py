@@ -37,22 +37,11 @@ def recorded(planner: Planner, algorithm: Algorithm, plan: Plan, part: Part, ran
     channel = planner.channels[part.channel % len(planner.channels)]
     heads = planner.heads(plan.algorithm, rank, part.channel)
     recorder = Rank(plan.call, rank, part.channel, channel, False, heads)
-    for elements in _loops(plan, part):
+    for elements in plan.each_loop(part):
         algorithm(recorder, Loop(plan.call, rank, channel.ring, elements, part))
         for team in recorder.teams:
             yield team
             team.steps.clear()
-
-
-def _loops(plan: Plan, part: Part) -> Iterator[range]:
-    """`plan.loops`, without the list, which for a huge call would not fit in memory."""
-    if not part.count:
-        yield from plan.loops(part)
-        return
-    length = part.chunk_count * plan.chunks_per_loop
-    stop = plan.call.elements if part.stride else part.start + part.count
-    for start in range(part.start, stop, part.stride or length):
-        yield range(start, min(start + length, stop))
 
 
 class ChannelWriter:
