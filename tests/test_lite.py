@@ -16,7 +16,8 @@ pytest.importorskip("jupyterlite_core", reason="needs the dependency group 'lite
 
 # Chapter 14 is about the types of ml_dtypes, so nothing can stand in for that.
 POSSIBLE = [source.stem for source in CHAPTERS if not source.stem.startswith("14")]
-TRIED = POSSIBLE if os.environ.get("NCCLMINI_LITE") == "all" else POSSIBLE[:1]
+# Chapter 05 has steppers, sliders and checks, and needs numbers beyond the 32 bits of a browser's integers.
+TRIED = POSSIBLE if os.environ.get("NCCLMINI_LITE") == "all" else ["05_protocols"]
 
 # All that a chart is made from is still computed. Only the drawing is left out.
 INSTEAD_OF_MATPLOTLIB = """
@@ -60,5 +61,6 @@ def test_a_solved_chapter_says_the_same_as_on_a_laptop(browser, site, chapter):
             if cell.cell_type == "code":
                 assert fresh[cell.id]["execution_count"]
                 assert words(fresh[cell.id]["outputs"]) == words(cell.outputs), cell.source
-        if steppers := page.locator(".ncclmini-stepper input").all():
-            assert lab_driver.moving_changes_picture(steppers[0])
+        for kind in (".ncclmini-stepper input", ".jp-OutputArea .noUi-handle"):
+            for slider in page.locator(kind).all()[:1]:
+                assert lab_driver.moving_changes_picture(slider)

@@ -20,6 +20,7 @@ STYLES = "@deathbeds/jupyterlab-fonts"  # it comes with jupyterlab-deck, and tur
 WIDTH, ROOM = 1130, 640
 TEXT_LINE, CHARACTERS_PER_LINE, GAP = 32, 95, 20
 HEADING, TABLE_ROW, CODE_LINE = 80, 38, 21
+CODE_COLUMNS, WIDEST_TABLE = 114, 135
 PICTURE, FEEDBACK = 500, 100  # kept free for a picture, and for a solution and what its check says
 
 _PARSER = MarkdownIt("commonmark").enable("table")
@@ -75,7 +76,7 @@ def _parts(cell: NotebookNode) -> Iterator[NotebookNode]:
 
 
 def _fit_code(cell: NotebookNode) -> int:
-    """Hides the code of a picture, and makes a long listing smaller. Returns the height that the cell wants."""
+    """Hides the code of a picture, and makes a long or wide listing smaller. Returns the height that the cell wants."""
     height = sum(map(_output_height, cell.outputs))
     if only_shows(cell):
         cell.metadata.tags = [*cell.metadata.get("tags", []), "only-shows"]
@@ -83,10 +84,18 @@ def _fit_code(cell: NotebookNode) -> int:
     height += GAP + CODE_LINE * _lines(cell.source)
     if "draw_run(" in cell.source:  # once it is solved
         return ROOM
-    if height > ROOM:
-        size = f"calc(var(--code-size) * {ROOM / height:.2f})"
+    if (scale := min(ROOM / height, CODE_COLUMNS / _columns(cell))) < 1:
+        size = f"calc(var(--code-size) * {scale:.2f})"
         cell.metadata[STYLES] = {"styles": {":root": {"--jp-code-font-size": size}}}
     return height + (FEEDBACK if "check(" in cell.source else 0)
+
+
+def _columns(cell: NotebookNode) -> int:
+    """The longest line that must not wrap. A printed line of more than WIDEST_TABLE is taken for a sentence."""
+    printed = [len(line) for output in cell.outputs for line in output.get("text", "").splitlines()]
+    return max(
+        [*map(len, cell.source.splitlines()), *(length for length in printed if length <= WIDEST_TABLE)]
+    )
 
 
 def _output_height(output: NotebookNode) -> int:

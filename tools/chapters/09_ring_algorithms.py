@@ -235,6 +235,8 @@ def my_all_reduce(rank, loop):
 
 
 check("ring_all_reduce", my_all_reduce)
+
+# %%
 draw_run("all_reduce", my_all_reduce, ranks=8)
 
 # %%
@@ -429,6 +431,8 @@ def two_way_all_reduce(rank, loop):
 
 
 check("two_way_all_reduce", two_way_all_reduce)
+
+# %%
 draw_run("all_reduce", two_way_all_reduce, ranks=5)
 
 # %% [markdown]

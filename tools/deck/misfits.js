@@ -13,6 +13,8 @@ async () => {
     const scale = Math.min(box.width / element.naturalWidth, box.height / element.naturalHeight);
     return scale < SMALLEST_PICTURE ? `is drawn at ${scale.toFixed(2)} of its size` : null;
   };
+  // A folded answer must fit when it is open. A folded listing may scroll.
+  for (const answer of notebook.node.querySelectorAll(".jp-MarkdownCell details")) answer.open = true;
   const found = [];
   for (const [index, cell] of notebook.widgets.entries()) {
     if (cell.model.getMetadata("slideshow")?.slide_type !== "slide") continue;

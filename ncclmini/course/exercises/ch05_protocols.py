@@ -96,7 +96,8 @@ class FlagFormat:
     def pack(self, data: np.ndarray, step: int) -> np.ndarray:
         lines = ceil_div(data.size, self.line.count("D"))
         is_flag = np.array([word == "F" for word in self.line * lines])
-        wire = np.where(is_flag, step + 1, 0).astype(self.dtype)
+        wire = np.zeros(is_flag.size, self.dtype)
+        wire[is_flag] = step + 1
         wire[np.flatnonzero(~is_flag)[: data.size]] = data
         return wire
 
