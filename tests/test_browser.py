@@ -51,7 +51,7 @@ def test_the_keys_turn_a_live_deck_whose_sliders_work(browser):
         assert page.locator(".jp-Cell:visible").count() == 1
         page.locator(".jp-Cell:visible").click()
         for _ in range(10):
-            page.keyboard.press("Space")
+            page.keyboard.press("ArrowDown")
             page.wait_for_timeout(500)
             if sliders := lab_driver.sliders(page):
                 break

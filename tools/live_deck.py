@@ -100,9 +100,11 @@ def _columns(cell: NotebookNode) -> int:
 
 def _output_height(output: NotebookNode) -> int:
     data = output.get("data", {})
-    page = data.get("text/html", "")
+    page: str = data.get("text/html", "")
     if page.startswith("<details"):  # open, it needs as much room as a picture
         return PICTURE
+    if "<details" in page:  # a report or a case: text of any length, which cannot shrink
+        return ROOM
     if pictures := re.findall(r"base64,([^\"]+)", page):
         return min(PICTURE, sum(_picture_height(b64decode(svg).decode()) for svg in pictures))
     if "<tr" in page:

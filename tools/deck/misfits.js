@@ -8,6 +8,7 @@ async () => {
     if (!box.width || !box.height || !element.checkVisibility()) return null;
     if (box.top < 0 || box.bottom > innerHeight) return `reaches from ${box.top} down to ${box.bottom}`;
     if (box.left < 0 || box.right > innerWidth) return `reaches from ${box.left} across to ${box.right}`;
+    if (box.bottom > element.closest(".jp-Cell").getBoundingClientRect().bottom + 12) return "spills out of its cell";
     const scrolls = /auto|scroll/.test(getComputedStyle(element).overflowX);
     if (scrolls && element.scrollWidth > element.clientWidth + 2) return "scrolls sideways";
     const scale = Math.min(box.width / element.naturalWidth, box.height / element.naturalHeight);
