@@ -19,10 +19,15 @@ POSSIBLE = [source.stem for source in CHAPTERS if not source.stem.startswith("14
 # Chapter 05 has steppers, sliders and checks, and needs numbers beyond the 32 bits of a browser's integers.
 TRIED = POSSIBLE if os.environ.get("NCCLMINI_LITE") == "all" else ["05_protocols"]
 
-# All that a chart is made from is still computed. Only the drawing is left out.
+# All that a chart is made from is still computed. Only the drawing is left out, and a hash of the data takes its
+# place, so that a slider that changes the data still changes the picture.
 INSTEAD_OF_MATPLOTLIB = """
 from ncclmini.viz import chart, svg
-chart.line_chart = chart.bar_chart = lambda *_, alt, **__: svg.Canvas(720, 100).picture(alt)
+def stand_in(*data, alt, **options):
+    canvas = svg.Canvas(720, 100)
+    canvas.text(20, 50, hash(repr((data, options))))
+    return canvas.picture(alt)
+chart.line_chart = chart.bar_chart = stand_in
 """
 
 
