@@ -100,7 +100,8 @@ def parts(judges: Mapping[Any, Judge], *, why: str = "") -> Judge:
                 judge_part(answer[key])
             except NotYet as problem:
                 raise NotYet(f"for {key!r}, {problem}", problem.picture) from None
-        return f"all {len(judges)} answers are right. {why}".rstrip()
+        every = "both" if len(judges) == 2 else f"all {len(judges)}"
+        return f"{every} answers are right. {why}".rstrip()
 
     return judge
 

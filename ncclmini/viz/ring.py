@@ -6,6 +6,7 @@ from ncclmini.analysis.provenance import Move, Provenance, Value
 from ncclmini.api import Run
 from ncclmini.errors import InvalidArgument
 from ncclmini.schedule import INPUT, OUTPUT, SCRATCH, Span
+from ncclmini.units import format_count
 from ncclmini.viz.palette import ALERT, CARD, FAINT, INK, MUTED, RULE, rank_colour, tint
 from ncclmini.viz.svg import Canvas, Picture
 
@@ -106,11 +107,9 @@ class _RingDrawing:
             fill=MUTED,
         )
         written = sum((rank, chunk.start) in self.held for rank in self.ring for chunk in self.chunks)
-        sent = (
-            "1 message is on its way" if len(messages) == 1 else f"{len(messages)} messages are on their way"
-        )
         return canvas.picture(
-            f"{title}. {self.call.ranks} ranks; {sent}, and {written} output {self.word}s are written."
+            f"{title}. {self.call.ranks} ranks, with {format_count(len(messages), 'message')} under way "
+            f"and {format_count(written, f'output {self.word}')} written."
         )
 
     def _centre(self, rank: int) -> complex:
