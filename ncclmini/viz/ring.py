@@ -61,7 +61,9 @@ class _RingDrawing:
             )
         self.word = "block" if call.blocks > 1 else "chunk"
         self.held: dict[tuple[int, int], Value] = {}
+        self.taken: list[complex] = []  # where the current frame's messages are
         self.ring = _ring_order(self.moves, call.ranks)
+        self.ring_edges = _ring_edges(self.moves, self.ring)
         roomy = call.ranks <= 4
         self.pitch = min(34.0, (190 if roomy else 136) / max(len(self.chunks), 1))
         self.cell_height = (14 * call.ranks if roomy else 6 * call.ranks) if call.op else 26
@@ -78,22 +80,20 @@ class _RingDrawing:
                 (move.record.rank, cell): value for cell, value in zip(cells, move.value, strict=False)
             }
         canvas = Canvas(760, self.height)
+        self.taken.clear()
         primitives = " and ".join(sorted({move.record.step.primitive for move in moves}))
         title = f"{self.call.nccl_name}, {heading}" + (f": {primitives}" if 0 < len(primitives) < 48 else "")
         canvas.text(16, 22, title, size=15, bold=True)
         messages = {(move.record.rank, to): move for move in moves for to in move.record.step.destinations}
-        ring_edges = (
-            set(zip(self.ring, self.ring[1:] + self.ring[:1], strict=True)) if self.call.ranks > 1 else set()
-        )
         for rank in self.ring:
             self._draw_rank(canvas, rank, [move for move in moves if move.record.rank == rank])
-        # Idle edges first and then the longest, so that no arrow is drawn across a neighbour's message.
-        edges = sorted(ring_edges - messages.keys()) + sorted(
-            messages, key=lambda edge: -abs(self._centre(edge[0]) - self._centre(edge[1]))
-        )
-        for sender, receiver in edges:
-            two_way = (receiver, sender) in edges
-            self._draw_edge(canvas, sender, receiver, messages.get((sender, receiver)), two_way)
+        edges = self.ring_edges | messages.keys()
+        for edge in sorted(edges):  # before the messages, so that no arrow is drawn across one
+            start, end, _ = self._arrow(*edge, two_way=edge[::-1] in edges)
+            colour = INK if edge in messages else RULE
+            canvas.arrow(start.real, start.imag, end.real, end.imag, stroke=colour, thickness=2)
+        for edge in sorted(messages, reverse=True):
+            self._draw_message(canvas, messages[edge], *self._arrow(*edge, two_way=edge[::-1] in edges))
         key = (
             "Each stripe is one rank's share of the result."
             if self.call.op
@@ -118,8 +118,8 @@ class _RingDrawing:
         top = 44 + self.card.imag / 2
         return complex(380 + (across - 0.5) * width, top + down * (self.height - 84 - self.card.imag))
 
-    def _open_middle(self, start: complex, end: complex) -> complex:
-        """The middle of an arrow's last stretch that no card covers. Only a short cut passes another card."""
+    def _free_place(self, start: complex, end: complex) -> complex:
+        """Room for a message on its arrow's last open stretch. Only a short cut passes a card or crosses an arrow."""
         centres = [self._centre(rank) for rank in self.ring]
 
         def is_open(point: complex) -> bool:
@@ -131,11 +131,22 @@ class _RingDrawing:
 
         backwards = (end + (start - end) * i / 50 for i in range(51))
         stretch = list(takewhile(is_open, dropwhile(lambda point: not is_open(point), backwards))) or [end]
-        return (stretch[0] + stretch[-1]) / 2
+        places = [stretch[-1] + part * (stretch[0] - stretch[-1]) for part in (0.5, 0.2, 0.8)]
+        free = (place for place in places if all(abs(place - other) > 24 for other in self.taken))
+        self.taken.append(next(free, places[0]))
+        return self.taken[-1]
 
-    def _draw_edge(
-        self, canvas: Canvas, sender: int, receiver: int, move: Move | None, two_way: bool
-    ) -> None:
+    def _chunks_in(self, move: Move) -> dict[int, tuple[Value, int]]:
+        """For each chunk that a message carries, the shares and the origin of its first cell."""
+        carried: dict[int, tuple[Value, int]] = {}
+        for shares in move.value:
+            origin = self.history.origin(shares[0]) if shares else 0
+            number = next((i for i, chunk in enumerate(self.chunks) if origin in chunk), 0)
+            carried.setdefault(number, (shares, origin))
+        return carried
+
+    def _arrow(self, sender: int, receiver: int, two_way: bool) -> tuple[complex, complex, complex]:
+        """Its start, its end, and how far it is moved aside to make room for an arrow the other way."""
         start, end = self._centre(sender), self._centre(receiver)
         way = end - start
         inside = min(
@@ -143,20 +154,22 @@ class _RingDrawing:
             (self.card.imag / 2 + 4) / (abs(way.imag) or 1e-9),
         )
         aside = -1j * way / abs(way) * (24 if two_way else 0)
-        start, end = start + way * inside + aside, end - way * inside + aside
-        canvas.arrow(start.real, start.imag, end.real, end.imag, stroke=INK if move else RULE, thickness=2)
-        if move is None:
-            return
-        middle = self._open_middle(start, end) - 3 * way / abs(way)
+        return start + way * inside + aside, end - way * inside + aside, aside
+
+    def _draw_message(self, canvas: Canvas, move: Move, start: complex, end: complex, aside: complex) -> None:
+        way = end - start
+        middle = self._free_place(start, end) - 3 * way / abs(way)
         if not move.value:
             canvas.text(middle.real, middle.imag, "empty", size=12, fill=MUTED, anchor="middle", halo=True)
             return
-        shares = move.value[0]
-        origin = self.history.origin(shares[0]) if shares else 0
-        number = next((i for i, chunk in enumerate(self.chunks) if origin in chunk), 0)
-        height = min(self.cell_height, 40) if two_way else self.cell_height
-        self._draw_cell(canvas, middle.real - 12, middle.imag - height / 2, 24, height, shares, origin, INK)
-        label = f"{self.word} {number}"
+        carried = self._chunks_in(move)
+        height = min(self.cell_height, 40) if aside else self.cell_height
+        width = min(24, 56 / len(carried))
+        half = width * len(carried) / 2
+        for place, (shares, origin) in enumerate(carried.values()):
+            left = middle.real - half + place * width
+            self._draw_cell(canvas, left, middle.imag - height / 2, width, height, shares, origin, INK)
+        label = f"{self.word} {next(iter(carried))}" if len(carried) == 1 else f"{len(carried)} {self.word}s"
         if abs(way.imag) < 1:
             side = 1 if aside.imag > 0 else -1
             canvas.text(
@@ -168,9 +181,9 @@ class _RingDrawing:
                 halo=True,
             )
         elif (aside.real or 380 - middle.real) > 0:
-            canvas.text(middle.real + 17, middle.imag, label, size=12, halo=True)
+            canvas.text(middle.real + half + 5, middle.imag, label, size=12, halo=True)
         else:
-            canvas.text(middle.real - 17, middle.imag, label, size=12, anchor="end", halo=True)
+            canvas.text(middle.real - half - 5, middle.imag, label, size=12, anchor="end", halo=True)
 
     def _draw_rank(self, canvas: Canvas, rank: int, moves: list[Move]) -> None:
         corner, colour = self._centre(rank) - self.card / 2, rank_colour(rank)
@@ -250,6 +263,13 @@ class _RingDrawing:
         """A span as cells of the larger buffer, so that inputs and outputs line up. Scratch is not drawn."""
         cells, offset = self.history.cells(span), self.history.offset(rank, span.buffer)
         return range(0) if span.buffer == SCRATCH else range(cells.start + offset, cells.stop + offset)
+
+
+def _ring_edges(moves: list[Move], ring: list[int]) -> set[tuple[int, int]]:
+    """The arrows to draw even when they are idle. None if a message takes a short cut, since that is no ring."""
+    edges = {(a, b) for a, b in pairwise([*ring, ring[0]]) if a != b}
+    hops = [(move.record.rank, to) for move in moves for to in move.record.step.destinations]
+    return edges if all((a, b) in edges or (b, a) in edges for a, b in hops) else set()
 
 
 def _ring_order(moves: list[Move], ranks: int) -> list[int]:

@@ -52,6 +52,14 @@ def test_short_cuts_keep_their_messages_off_the_cards(k):
     assert not any(overlap(card, message) for card in cards for message in messages)
 
 
+def test_a_message_shows_every_block_and_hides_no_other_message():
+    pictures = frames("all_gather", 5, algo="PAT")
+    drawn = [cards_and_messages(picture, 5)[1] for picture in pictures]
+    assert [len(blocks) for blocks in drawn if blocks] == [5, 5, 10]  # each rank lacks 1 + 1 + 2
+    shrunk = [[(x + 1, y + 1, right - 1, bottom - 1) for x, y, right, bottom in blocks] for blocks in drawn]
+    assert not any(overlap(a, b) for blocks in shrunk for a, b in combinations(blocks, 2))
+
+
 def test_there_is_a_frame_for_the_start_and_for_each_step():
     assert [picture.alt.split(". ")[0] for picture in frames("all_reduce", 2)] == [
         "AllReduce, before the first step",
