@@ -154,7 +154,7 @@ class Rank:
         single = len(chunks) == 1 and isinstance(chunks[0], Chunk)
         if not (single or (chunks and all(isinstance(chunk, Chunk) for chunk in chunks))):
             raise InvalidUsage(
-                f"{primitive} takes a chunk, such as loop.chunk(rank.position), not {chunks!r}."
+                f"{primitive} takes a chunk, such as loop.whole or loop.chunk(0), not {chunks!r}."
             )
         if receive and not self._sources:
             raise InvalidUsage(f"Rank {self.number} calls {primitive} but has no source to receive from.")

@@ -69,7 +69,7 @@ class Race:
         at = speedups.index(max(speedups))
         own, theirs = (format_time(times[at].time_us) for times in (self.entrants[name], self.nccl_best))
         return (
-            f"{name} beats NCCL at its best at {len(wins)} of {len(self.sizes)} sizes, "
+            f"At {len(wins)} of {len(self.sizes)} sizes, {name} beats NCCL at its best, "
             f"most clearly at {format_size(self.sizes[at])}: {own} against {theirs}."
         )
 

@@ -43,7 +43,7 @@ def runs_as(
         require_algorithm(algorithm)
         spent = []
         for tried, k in enumerate(ranks):
-            so_far = f"right with {listed(ranks[:tried])} ranks, " if tried else ""
+            so_far = f"right with {listed(sorted(ranks[:tried]))} ranks, " if tried else ""
             cases = _cases(collective, k)
             even_run, *_ = [
                 _correct_run(collective, algorithm, k, length, root, so_far) for length, root in cases
@@ -52,7 +52,7 @@ def runs_as(
                 _check_neighbours(even_run)
             spent = _check_budgets(even_run, budgets)
         busiest = f"With {ranks[-1]}, the busiest" if len(ranks) > 1 else "The busiest"
-        return f"right with {listed(ranks)} ranks.\n{busiest} rank used {listed(spent)}."
+        return f"right with {listed(sorted(ranks))} ranks.\n{busiest} rank used {listed(spent)}."
 
     return judge
 

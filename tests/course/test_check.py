@@ -206,7 +206,7 @@ def test_values_get_advice_and_keep_their_secret():
     judge_both = parts(
         {"rate": value(12.5, wrong={100: "Bits."}), "link": choice("b", wrong={"a": "Too slow."})}
     )
-    assert "all 2 answers" in judge_both({"rate": 12.49, "link": " B"})
+    assert "both answers" in judge_both({"rate": 12.49, "link": " B"})
     for rate, link, words in [
         (100.2, "b", "Bits."),
         (7, "b", "not right"),

@@ -163,8 +163,8 @@ Table(["Algorithm", "GPUs", "algbw", "busbw", "Link, inferred"], rows, "Measured
 # The busbw of NVLS runs from 207 to 480, and behind all three figures is **the same link speed, about 310 GB/s**. The wires ran *slower* than in a
 # ring. On six GPUs NVLS won by having less to send. On two it had 1.5 times the bytes and a slower link as well, and took 1.68 times as long.
 #
-# Counting bytes cannot explain the 310. The slider starts at the ring's 370: move it until the NVLS curve meets its three
-# points. Where does it then cross the ring's line?
+# We do not know why it is 310, but we can see what it costs. At the ring's 370, where the slider starts, NVLS ties with
+# the ring on three GPUs. How many does it need at 310?
 
 # %%
 explore(
@@ -288,7 +288,8 @@ Table(columns, rows, "AllReduce of 1 GiB, 8 GPUs a node")
 # %% [markdown]
 # Why does an ordinary network get slower from two nodes to four? On two, NVLS Tree sends 1 GiB through a node's NICs,
 # which at 400 GB/s takes 2.7 ms. NVLink is then the limit, needing 3.9 ms for 9/8 GiB at 310 GB/s. On four, a ring
-# sends almost 2 GiB through the NICs, and that alone takes 5.2 ms.
+# sends almost 2 GiB through the NICs, and that alone takes 5.2 ms. These are lower limits. The simulated times also
+# include filling the pipeline, and every wait along the way.
 #
 # With SHARP a node still sends only N, and the simulated time stays level. NCCL's estimate jumps anyway, because it charges NVLS across nodes for a
 # ring's traffic (`src/graph/tuning.cc`). We have no measurement of a SHARP network, and assume that its switches keep up. Measure before you buy one.
@@ -353,13 +354,14 @@ draw_run("all_gather", my_doubling, ranks=5)
 # <details><summary>After you have tried: how PAT differs</summary>
 #
 # The natural answer, with hops of 1, 2, 4 and so on, is Bruck's algorithm. Its biggest message goes the farthest, across the most switches. PAT takes the hops in the opposite
-# order, so that one block makes the longest trip, and half of them go next door.
+# order, so that one block makes the longest trip, and half of them go next door. With five ranks its hops are 4, 2 and 1
+# places back, and the first wraps round to the other neighbour.
 #
 # </details>
 
 # %%
 blocks = np.ones((5, 4), np.float32)
-Stepper(ring_frames(nm.run("all_gather", blocks, nm.Cluster.ideal(5), algo="PAT")), still=1)
+Stepper(ring_frames(nm.run("all_gather", blocks, nm.Cluster.ideal(5), algo="PAT")), still=6)
 
 # %%
 Fold("After you have tried: PAT's source", show_source(pat.pat_all_gather))

@@ -105,7 +105,8 @@ check("bucket_sizes", bucket_sizes)
 # **transformer**. It reads sequences of **tokens**, or pieces of words, and holds each token as a row of `width`
 # numbers.
 #
-# Each layer has two halves. In **attention**, the tokens look at one another. Then an **MLP** (multi-layer perceptron)
+# Each layer has two halves. In **attention**, the tokens look at one another, in several independent sections
+# (the code's `heads`, no relation to chapter 11's). Then an **MLP** (multi-layer perceptron)
 # puts each token through two matrices. Together the halves have 12 × width² weights, which are also called
 # **parameters**. Two more matrices, one at each end of the model, have a row for each of the 32,000 tokens in its
 # **vocabulary**.
@@ -350,7 +351,7 @@ print("Finishing times in ns:", evaluate(schedule, LogGOPS(L=500, o=0, g=0, G=1)
 #
 # - Each bucket takes one `calc` of `ns`, after the bucket before it, and is then sent to `peer` as `size` bytes.
 # - The `update` must wait until all the gradients are there, both this rank's and the peer's.
-# - Keep calcs on lane 0 and messages on lane 1, and let nothing wait without need.
+# - Keep calcs on lane 0 and messages on lane 1, and let no wait lengthen the step. Let receives be ready from the start.
 # - Define a label before you name it in a `requires`, and write one dependency to a line.
 
 
@@ -420,9 +421,9 @@ def split_mlp(up, down, rank, k):
 check("split_mlp", split_mlp)
 
 # %% [markdown]
-# Attention can be cut likewise, since it consists of independent sections (the code's `heads`). So a layer makes two
+# Attention can be cut likewise, by dealing out its independent sections. So a layer makes two
 # AllReduces forwards and two backwards. With degree 8, our 64 GPUs form eight sets. Each set has its own examples, and
-# data parallelism joins the sets as before. The pictures call their number `data`.
+# data parallelism joins the sets as before.
 #
 # > **Predict.** We raise the degree and the batch together, so that a GPU's arithmetic stays the same. A node has eight GPUs. How much of the step will be exposed at degree 8: 10%, 30% or 60%? And at 32?
 
@@ -437,7 +438,8 @@ compare_steps("Tensor degree", by_degree)
 # nearly a third of the step is exposed. At 32 a set spans four nodes, and waits for longer than it works. This is why
 # tensor parallelism usually stays within a node.
 #
-# Memory rises again in the last rows because our batch grows, and some activations stay whole on every GPU.
+# Memory rises again in the last rows because our batch grows, and some activations stay whole on every GPU. The calls'
+# total dips at 16, where the hidden calls for the gradients shrink by more than the exposed ones grow.
 #
 # ### Between layers
 #
@@ -463,7 +465,7 @@ explore(draw_pipeline, count=Slider([1, 2, 4, 8, 16, 32], 4, label="Micro-batche
 # The numbers on the bars are micro-batches. The sends are tiny, so this way of cutting suits a slow network. Its price
 # is the **bubble**, the wait while the pipeline fills and drains. With p stages and m micro-batches, a GPU works for m
 # turns out of m + p − 1. So four micro-batches leave it idle for 3/7 of the step, and it takes 28 to bring that under a
-# tenth.
+# tenth. (The exposed time can exceed one stage's own calls, since a stage also waits for those of the others.)
 #
 # ### Among experts
 #
@@ -489,7 +491,7 @@ compare_steps("Expert degree", by_degree)
 #
 # You have 65 billion parameters, 256 H100s and modest NICs of 100 Gb/s. Choose the tensor and pipeline degrees (1, 2, 4
 # or 8) and the sharding. Budget: 64 GiB on the fullest GPU, and a step within 4% of the best that fits. Three lines.
-# Explore with the sliders, and keep three things in mind.
+# Explore with the sliders. The picture's `data` is the number of copies of the model. Keep three things in mind.
 #
 # - A step must get through 256 sequences, so higher degrees mean more micro-batches for each GPU.
 # - ZeRO 2 and FSDP repeat their calls for every micro-batch, while DDP and ZeRO 1 add the gradients up first.

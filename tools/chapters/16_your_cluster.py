@@ -122,7 +122,7 @@ for log in (before, after):
     print(next(line for line in log.splitlines() if "[send]" in line))
 
 # %% [markdown]
-# Two words have gone, and the one that matters is `IB`. NCCL has fallen back from RDMA to
+# Two words have gone, and the one that matters is `IB`, whose place `Socket` has taken. NCCL has fallen back from RDMA to
 # [chapter 07](07_between_nodes.ipynb)'s sockets, so the CPUs now copy every byte. `GDRDMA` merely went with it, since
 # there is no GPUDirect RDMA (GDR) without RDMA.
 #
@@ -137,12 +137,13 @@ for name, job in {"Monday": monday, "no GDR": FAULTS["no GDR"], "Tuesday": tuesd
     via = next(line for line in job.log(rank=0).splitlines() if "[send]" in line).split(" via ")[1]
     timing = job.timings()[-1]
     slowdown = timing.time_us / healthy.time_us
-    print(f"{name:8} {via:16} busbw {timing.busbw:3.0f} GB/s at 1 GiB, time × {slowdown:.1f} (simulated)")
+    speed = f"busbw {timing.busbw:3.0f} GB/s at 1 GiB, time × {slowdown:.1f} (simulated)"
+    print(f"{name:8} {via:16} {timing.plan.algorithm}  {speed}")
 
 # %% [markdown]
 # Without GDR, the data detours through host memory, and two GPUs and two NICs share one PCIe link to get there. That
-# leaves a ring about a quarter of its speed. But on two nodes a tree sends about half as much over the network, so the
-# time only doubles.
+# leaves a ring about a quarter of its speed. But the tuner turns to a tree, which on two nodes sends about half as
+# much over the network, so the time only doubles.
 #
 # Without `IB`, the time is **ten times** Monday's. The exact factor rests on the speed that we assume for a CPU's
 # copying, and yours will differ.
@@ -167,7 +168,7 @@ for name, job in {"Monday": monday, "no GDR": FAULTS["no GDR"], "Tuesday": tuesd
 # | `NET/…`, with the word `GDRDMA` | `"GDR"` | between NIC and GPU |
 # | any other `NET/…` | `"host RDMA"` | between NIC and host memory |
 #
-# Both ends log a network connection, as `[send]` and `[receive]`. Count only the sender's line. Cloud networks have other names than `IB`, and more words
+# Both ends log a network connection, as `[send]` and `[receive]`. Skip the `[receive]` lines. Cloud networks have other names than `IB`, and more words
 # may follow `GDRDMA`. About twelve lines.
 
 
@@ -223,8 +224,9 @@ explore(draw_fault, fault=Choice(FAULTS, label="Fault"))
 # %% [markdown]
 # <details><summary>When you have tried all six</summary>
 #
-# Sockets hurt everywhere, since they add work to each message and to each byte. Forcing Simple hurts only the small end, and would pass a test at 1 GiB with full marks. The other
-# four all narrow the pipe: they hardly touch the small end, and grow with the size. In particular "no GDR" and "slow NICs" end at almost the same place.
+# Sockets hurt everywhere, since they add work to each message and to each byte. Forcing Simple hurts up to about 16 MiB, and would pass a test at 1 GiB with full marks. The other
+# four all narrow the pipe: they hardly touch the small end, and show at the large one. "No GDR" and "slow NICs" end at almost the same place, but
+# the first has a hump on the way, where NCCL can no longer use LL128.
 #
 # </details>
 #
@@ -283,7 +285,8 @@ def second_opinion(case):
 display(*map(second_opinion, "ABC"))
 
 # %% [markdown]
-# `explain()` puts the two texts together: its alarm says that the table is slow, and names the suspect in the log. But
+# `explain()` puts the two texts together: its alarm says that the table is slow, and names the suspect in the log. (It
+# gives the machine the benefit of the doubt, and quotes the best of the last three rows.) But
 # a log does not say what wires the machine has, so some findings stay open questions. You know the machine, and it is
 # for you to settle them.
 #

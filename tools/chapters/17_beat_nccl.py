@@ -83,7 +83,7 @@ check("room_to_win", room)
 # ## Doubling the news
 #
 # The ring sends the fewest bytes, but it takes 2(k − 1) rounds. To meet the latency bound, what everybody knows must
-# double in every round. That is how chapter 11's PAT does an AllGather, and we can try the same with sums. Each rank
+# double in every round. NCCL's PAT (optional in chapter 11) spreads an AllGather's blocks that way, and we can try the same with sums. Each rank
 # sends its running total to the rank 1 place ahead, and adds what arrives from behind. Then it does the same at a
 # distance of 2, and then of 4.
 #
@@ -249,8 +249,8 @@ show_source(halving_doubling.halving_doubling_all_reduce)
 # ## Blink: use the wires that you have
 #
 # Now for your five GPUs, which are in a DGX-1. That machine has no NVSwitch. Each GPU has six NVLinks that run straight
-# to other GPUs, two to some and none to others, and a job gets whichever links happen to join its GPUs. We start with
-# four of them.
+# to other GPUs, two to some, one to some and none to the rest. A job gets whichever links happen to join its GPUs. We
+# start with four GPUs.
 
 # %%
 draw_nvlinks(nvlinks_of(dgx1_subset([0, 1, 2, 3])), "Four GPUs of a DGX-1")
@@ -391,18 +391,20 @@ Stepper(all_gather_frames(nvlinks_of(dgx1), shortest), still=1)
 
 # %%
 searched = {"Searched": sccl.sccl_all_gather(shortest)}
-gather = race("all_gather", searched, dgx1, sizes=[KiB, 8 * KiB, 512 * KiB, 4 * MiB], proto="LL", channels=1)
-results = zip(gather.sizes, gather.entrants["Searched"], gather.nccl_best, strict=True)
+sizes = [KiB, 8 * KiB, 512 * KiB, 4 * MiB]
+light = race("all_gather", searched, dgx1, sizes=sizes, proto="LL", channels=1)
+heavy = race("all_gather", searched, dgx1, sizes=sizes, proto="Simple", channels=12)
+results = zip(sizes, light.entrants["Searched"], heavy.entrants["Searched"], heavy.nccl_best, strict=True)
 Table(
-    ["Size", "Two steps", "NCCL at its best"],
-    [[format_size(size), format_time(own.time_us), format_time(best.time_us)] for size, own, best in results],
+    ["Size", "Ours: LL, 1 channel", "Ours: Simple, 12 channels", "NCCL at its best"],
+    [[format_size(size), *(format_time(one.time_us) for one in times)] for size, *times in results],
     f"Simulated times, each with {costs_of(dgx1).kernel_us:.1f} µs for starting the kernel",
 )
 
 # %% [markdown]
 # Starting the kernel costs more than all the ring's hops together, so saving five of them makes us only 1.2 times as
-# fast. On large blocks this schedule, with LL and one channel, loses badly. We asked only for few steps, and that is
-# all that we got.
+# fast. On large blocks, LL and one channel are a handicap. But even with Simple and twelve, the schedule loses. We asked
+# only for few steps, and that is all that we got.
 #
 # ## Optional: three medals
 #

@@ -19,7 +19,7 @@ SOCKETS = 4.0  # TCP often ends here, and even an RDMA port of 40 Gb/s gives mor
 NARROW_PCIE = 1.5  # less than four lanes of PCIe 3 give
 ABOVE_PCIE, FULL_NVLINK = 52.0, 85.0  # the most that PCIe 5 gives, and the least for four NVLinks or more
 
-_SLOW = "The bandwidth is far below the links'"
+_SLOW = "The bandwidth is far below what the links allow"
 _NAME_THE_MACHINE = (
     "Name a preset or describe the machine: explain(cluster) in Python, or --cluster on the command line."
 )

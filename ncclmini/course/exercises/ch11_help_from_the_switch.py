@@ -40,7 +40,9 @@ def _wrong_sum(first: int, gpus: int) -> str:
     for rank, count in enumerate(times[:gpus]):
         if count != 1:
             return f"Rank {rank}'s input is " + (
-                f"added {count} times." if count else "missing from the sum."
+                ("added twice." if count == 2 else f"added {count} times.")
+                if count
+                else "missing from the sum."
             )
     return "It starts well. Do you move the whole buffer?"
 
@@ -85,7 +87,7 @@ def _judge_doubling(answer: Algorithm) -> str:
         "all_gather",
         sends=lambda k: (k - 1).bit_length(),
         volume=lambda k: (k - 1) / k,
-        ranks=(2, 4, 8, 3, 5, 6, 7),
+        ranks=(2, 4, 8, 3, 5, 6, 7),  # powers of two first, so that getting those right earns some credit
         neighbours_only=False,
     )
     try:

@@ -98,9 +98,13 @@ def _judge_layout(answer: Any) -> str:
     memory = step.memory
     if memory.total > MEMORY_BUDGET:
         largest = max(memory._asdict().items(), key=lambda part: part[1])[0]
+        advice = f"The largest part is the {largest}. Which setting divides that?"
+        deepest = large_step(answer["tensor"], 8, answer["sharding"])
+        if largest == "activations" and deepest.memory.total <= MEMORY_BUDGET:
+            rest = format_size(memory.total - memory.activations)
+            advice = f"There is room for the activations, if you cut the other {rest}. Which degree divides only that?"
         raise NotYet(
-            f"a GPU needs {format_size(memory.total)}, and the budget is {format_size(MEMORY_BUDGET)}. "
-            f"The largest part is the {largest}. Which setting divides that?"
+            f"a GPU needs {format_size(memory.total)}, and the budget is {format_size(MEMORY_BUDGET)}. {advice}"
         )
     target_us = TIME_ALLOWANCE * large_step(**BEST_LAYOUT).time_us  # type: ignore[arg-type]
     if step.time_us > target_us:
@@ -110,7 +114,7 @@ def _judge_layout(answer: Any) -> str:
             else f"It loses {format_time(step.bubble_us)} to the bubble and {format_time(step.exposed_us)} to calls."
         )
         raise NotYet(
-            f"it fits, but takes {format_time(step.time_us)}, over {format_time(target_us)}. {advice}"
+            f"it fits, but takes {format_time(step.time_us)}, and the target is {format_time(target_us)}. {advice}"
         )
     return (
         f"{format_time(step.time_us)} ({step.time_label}) against a target of {format_time(target_us)}, "

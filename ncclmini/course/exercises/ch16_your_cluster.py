@@ -35,7 +35,10 @@ _P2P = ("Channel 00/0 : 0[0] -> 1[1] via P2P/CUMEM/read", "P2P")
 _SHM = ("Channel 01 : 1[1] -> 2[2] via SHM/direct/direct", "SHM")
 _GDR = ("Channel 00/0 : 3[3] -> 4[0] [send] via NET/IB/0/GDRDMA", "GDR")
 _LOGS: list[tuple[str, list[tuple[str, str | None]]]] = [
-    ("The kind is the first word after `via`.", [_P2P, _SHM, (_P2P[0].replace("00/0", "01/0"), "P2P")]),
+    (
+        "The kind is the first word after `via`. P2P and SHM lines count, though they have no [send].",
+        [_P2P, _SHM, (_P2P[0].replace("00/0", "01/0"), "P2P")],
+    ),
     (
         "Only a line with ` via ` is a connection.",
         [("Channel 00/02 : 0 1 2 3", None), ("P2P Chunksize set to 131072", None), _SHM],
@@ -63,7 +66,7 @@ _LOGS: list[tuple[str, list[tuple[str, str | None]]]] = [
 
 
 def _judge_tally(answer: Any) -> str:
-    _require_function(answer)
+    require_function(answer)
     for advice, lines in _LOGS:
         log = "\n".join(f"node0:71:71 [0] NCCL INFO {text}" for text, _ in lines)
         with trying(f"the log\n{log}"):
@@ -148,7 +151,7 @@ class _Bench:
 
 
 def _judge_hunt(answer: Any) -> str:
-    _require_function(answer)
+    require_function(answer)
     counts = (4, 3, 5, 6, 7, 8, 13, 64)
     for count in counts:
         nodes, budget = [f"n{number}" for number in range(count)], (count - 1).bit_length()
@@ -169,10 +172,6 @@ def _judge_hunt(answer: Any) -> str:
                     f"  You ran: {ran}\nEvery run must clear about half of the suspects, whatever its result."
                 )
     return f"found every bad node among {min(counts)} to {count}, with at most {budget} runs for {count}."
-
-
-def _require_function(answer: Any) -> None:
-    require_function(answer)
 
 
 EXERCISES = [
@@ -205,7 +204,7 @@ EXERCISES = [
         "Three slow jobs",
         parts(
             _FIRST_CASES,
-            why="A set NCCL_MAX_NCHANNELS=2, B lost GPUDirect RDMA, and C set NCCL_P2P_DISABLE=1.",
+            why="Case A set NCCL_MAX_NCHANNELS=2, B lost GPUDirect RDMA, and C set NCCL_P2P_DISABLE=1.",
         ),
         hints=[
             "In each log read what follows `via` first, and only then the line with `coll channels`.",
@@ -217,7 +216,7 @@ EXERCISES = [
         "Three harder cases",
         parts(
             _HARDER_CASES,
-            why="D set NCCL_PROTO=Simple. E is as fast as its wires allow. F's links came up at 50 Gb/s, "
+            why="Case D set NCCL_PROTO=Simple. E is as fast as its wires allow. F's links came up at 50 Gb/s, "
             "not 200, which no line of its text shows.",
         ),
         hints=[

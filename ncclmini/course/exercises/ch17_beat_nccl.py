@@ -19,7 +19,7 @@ from ncclmini.errors import InvalidUsage
 from ncclmini.hardware.cluster import Cluster
 from ncclmini.loop import Loop
 from ncclmini.primitives import Algorithm, Rank
-from ncclmini.units import format_time
+from ncclmini.units import format_count, format_time
 
 TITLE = "Beat NCCL"
 
@@ -109,6 +109,8 @@ _WIRINGS = [
     (4, _both_ways((0, 1), (0, 2), (0, 3))),
     (4, _both_ways((0, 1), (1, 2), (2, 3), (3, 0))),
     (4, [(0, 1), (0, 2), (1, 3), (2, 3), (3, 0)]),
+    (4, [(0, 1), (0, 2), (1, 2), (1, 3), (2, 0), (3, 2)]),  # always sending the lowest block loses a step
+    (4, [(0, 1), (0, 2), (1, 3), (2, 0), (3, 0)]),  # and here the highest
     (5, _both_ways((0, 1), (1, 2), (2, 3), (3, 4), (4, 0))),
     (5, _both_ways((0, 1), (0, 2), (0, 3), (0, 4), (1, 2), (3, 4))),
 ]
@@ -150,8 +152,8 @@ def _attempt(medal: Medal, algorithm: Algorithm) -> tuple[bool, str]:
     return is_won, (
         f"{format_time(own)} against NCCL's {format_time(theirs)}, a speed-up of {theirs / own:.2f}, "
         f"{'won' if is_won else 'too slow'} (target {medal.speedup:g}).\n"
-        f"    Busiest rank sends {buffers:.3g} buffers (the ring: {least:.3g}). Longest chain: {chain}. "
-        f"{plan.protocol} on {plan.channels} channels."
+        f"    Busiest rank sends {buffers:.3g} buffers (the ring: {least:.3g}). "
+        f"Longest chain: {format_count(chain, 'hop')}. {plan.protocol} on {plan.channels} channels."
     )
 
 
@@ -175,6 +177,7 @@ EXERCISES = [
                     wrong={
                         110: "That gets each total to one rank. The others must hear it too.",
                         240: "The factor is 2(k − 1)/k, which is a little less than 2.",
+                        220 * 2**20 / 1e6: "6 MB is 6,000,000 bytes, not 6 MiB.",
                         2640: "That is all the bytes through one port, and there are k ports.",
                     },
                     otherwise="50 GB/s is 50,000 bytes per µs.",
@@ -183,6 +186,7 @@ EXERCISES = [
                     264 / 220,
                     wrong={
                         264 / 228: "The bounds do not add up: only the larger of them is certain.",
+                        264 / 8: "An algorithm must obey both bounds, so divide by the larger.",
                         220 / 264: "Divide the ring's time by the bound, not the other way round.",
                     },
                     otherwise="The ring takes 2(k − 1)(α + N/(kB)).",
@@ -230,8 +234,11 @@ EXERCISES = [
                 _steps_without_limit: "A link carries only one block in a step, however many its sender has.",
                 _lower_bound: "That is a lower bound, and on these links no schedule reaches it. Search.",
                 lambda k, links: k - 1: "That is the ring's count. These links are not a one-way ring.",
+                lambda k, links: (
+                    _fewest_steps(k, links) + 1
+                ): "It matters which block a link carries. Do you try every choice?",
             },
-            tried="lines, rings, a star and a bow tie, of 2 to 5 ranks",
+            tried="lines, rings, a star, a bow tie and one-way tangles, of 2 to 5 ranks",
         ),
         hints=[
             "Keep the set of all states that can be reached in so many steps. Stop when the full state is in it.",

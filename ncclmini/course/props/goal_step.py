@@ -12,6 +12,7 @@ from ncclmini.formats.goal.reader import Operation, read
 Buckets = list[tuple[int, int]]  # the nanoseconds that each takes to compute, and its bytes
 
 UPDATE_NS = 100
+_LINES_SHOWN = 24
 _NETWORK = LogGOPS(L=500, o=0, g=0, G=1)
 _CASES: list[Buckets] = [
     [(1000, 2001)],
@@ -36,7 +37,8 @@ def judge_goal_step(answer: Any) -> str:
                 _check_rank([one for one in operations if one.rank == rank], 1 - rank, buckets)
             time_ns = evaluate(text, _NETWORK).time_ns
         except (InvalidArgument, Hang, NotYet) as problem:
-            listing = "\n".join(f"{number:4}  {line}" for number, line in enumerate(text[:24], 1))
+            listing = "\n".join(f"{number:4}  {line}" for number, line in enumerate(text[:_LINES_SHOWN], 1))
+            listing += "\n      …" * (len(text) > _LINES_SHOWN)
             raise NotYet(f"with {case}: {problem}\n{listing}") from None
         if time_ns > _best_ns(buckets):
             raise NotYet(
@@ -45,8 +47,8 @@ def judge_goal_step(answer: Any) -> str:
             )
     serial_ns = sum(ns + size - 1 + _NETWORK.L for ns, size in buckets) + UPDATE_NS
     return (
-        f"1, 2, 3 and 5 buckets, with no wait missing and no time lost. With five, LogGOPS gives {time_ns:,} ns, "
-        f"against {serial_ns:,} without overlap."
+        f"right with 1, 2, 3 and 5 buckets: no wait is missing, and no time lost. "
+        f"With five, LogGOPS gives {time_ns:,} ns, against {serial_ns:,} without overlap."
     )
 
 

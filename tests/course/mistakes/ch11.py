@@ -47,7 +47,7 @@ RIGHT = {"algbw": 298.7, "link_rate": 317.3, "ring_slowdown": 1.514}
 MISTAKES = {
     "be_the_switch": [
         (star(switch_step="recv_reduce_send"), "no data of its own"),
-        (star(gpu_step="recv_reduce_copy"), "added 2 times"),
+        (star(gpu_step="recv_reduce_copy"), "added twice"),
     ],
     "behind_the_busbw": [
         (RIGHT | {"algbw": 320}, "for 8 GPUs"),

@@ -74,6 +74,7 @@ MISTAKES = {
     ],
     "choose_layout": [
         ({"tensor": 1, "pipeline": 1, "sharding": "fsdp"}, "largest part is the activations"),
+        ({"tensor": 4, "pipeline": 2, "sharding": "zero1"}, "room for the activations"),
         ({"tensor": 2, "pipeline": 1, "sharding": "fsdp"}, "every micro-batch"),
         ({"tensor": 8, "pipeline": 1, "sharding": "zero1"}, "it fits, but takes"),
         ({"tensor": 3, "pipeline": 1, "sharding": "ddp"}, "1, 2, 4 or 8"),

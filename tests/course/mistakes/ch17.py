@@ -36,6 +36,19 @@ def sends_all_it_has(k, links):
     return steps
 
 
+def greedy(pick):
+    def fewest_steps(k, links):
+        held, steps = [{rank} for rank in range(k)], 0
+        while any(len(blocks) < k for blocks in held):
+            after = [set(blocks) for blocks in held]
+            for a, b in links:
+                after[b].add(pick(held[a] - after[b], default=b))
+            held, steps = after, steps + 1
+        return steps
+
+    return fewest_steps
+
+
 def asks_the_package(k, links):
     return len(search([[int((a, b) in links) for b in range(k)] for a in range(k)]).steps)
 
@@ -48,6 +61,8 @@ MISTAKES = {
         (RIGHT | {"latency_bound_us": 7.17}, "Round the logarithm up"),
         (RIGHT | {"bandwidth_bound_us": 110}, "must hear it too"),
         (RIGHT | {"greatest_speedup": 264 / 228}, "do not add up"),
+        (RIGHT | {"greatest_speedup": 33}, "divide by the larger"),
+        (RIGHT | {"bandwidth_bound_us": 230.7}, "not 6 MiB"),
     ],
     "doubling_all_reduce": [
         (doubling_round_all_ranks, "counted twice"),
@@ -65,11 +80,13 @@ MISTAKES = {
     "fewest_steps": [
         (sends_all_it_has, "only one block"),
         (lambda k, links: k - 1, "the ring's count"),
+        (greedy(min), "every choice"),
+        (greedy(max), "every choice"),
         (asks_the_package, "Write your own"),
     ],
     "beat_nccl": [
         (everything_to_everybody, "too slow"),
-        (everything_to_everybody, "sends 7 buffers (the ring: 1.75). Longest chain: 1."),
+        (everything_to_everybody, "sends 7 buffers (the ring: 1.75). Longest chain: 1 hop."),
         (lambda rank, loop: rank.copy(loop.whole), "disqualified. Wrong (missing)"),
         (with_a_second_team, "the rules allow one"),
     ],
