@@ -65,9 +65,10 @@ def run(arguments: Namespace) -> None:
     table = io.StringIO()
     writer = csv.DictWriter(table, COLUMNS, lineterminator="\n")
     writer.writeheader()
-    for name in names:
+    for number, name in enumerate(names, 1):
         row = {"notebook": name.as_posix(), **_marks(folder / name, arguments.time_limit)}
         writer.writerow({column: _as_text(value) for column, value in row.items()})
+        say(f"{number} of {len(names)}", printable(f"{name}: {row['status']}, {row['passed']} passed"))
     if output:
         write_output(table.getvalue().encode(), output, force=arguments.force)
     else:
@@ -137,7 +138,14 @@ def _execute(notebook: Path, time_limit: int) -> tuple[str, dict[str, object], s
         verdicts = {}
         with suppress(OSError, ValueError, KeyError, TypeError):
             verdicts = dict(json.loads(progress.read_bytes())["exercises"])
-        return status, verdicts, errors.read_text("utf-8", "replace")[:200] if errors.is_file() else ""
+        problems = [_start_of(errors)]
+        if status != "ran" and (cell := _start_of(Path(folder, "cell in hand"))):
+            problems.append(f"{cell}: {status}")
+        return status, verdicts, "; ".join(filter(None, problems))
+
+
+def _start_of(file: Path) -> str:
+    return file.read_text("utf-8", "replace")[:200] if file.is_file() else ""
 
 
 def _as_text(value: object) -> str:

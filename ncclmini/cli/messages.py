@@ -4,7 +4,7 @@ import sys
 
 
 def say(kind: str, message: str) -> None:
-    """An error or a warning, on stderr so that it stays out of a table or of JSON."""
+    """An error, a warning or progress, on stderr so that it stays out of a table or of JSON."""
     print(f"ncclmini: {kind}: {one_line(message)}", file=sys.stderr)
 
 

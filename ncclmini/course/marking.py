@@ -24,11 +24,13 @@ def code_of(notebook: Path) -> list[str]:
 
 
 def main(notebook: str) -> None:
-    """A cell that raises does not stop the others. The first error is left in a file."""
+    """A cell that raises does not stop the others. The first error, and the cell in hand, are left in files."""
     from IPython.core.interactiveshell import InteractiveShell
 
     shell, errors = InteractiveShell.instance(), Path("first error").resolve()
+    in_hand = Path("cell in hand").resolve()
     for number, code in enumerate(code_of(Path(notebook)), 1):
+        in_hand.write_text(f"code cell {number}", "utf-8")
         result = shell.run_cell(code)
         if (error := result.error_before_exec or result.error_in_exec) and not errors.exists():
             errors.write_text(

@@ -85,7 +85,10 @@ def test_grading_marks_the_solutions_and_survives_broken_hand_ins(tmp_path, exer
     assert (wrong["passed"], wrong["failed_exercises"]) == ("0", exercise)
     assert wrong["first_error"] == r"code cell 2: ValueError: \x1b[2J"
     assert (marks["exits.ipynb"]["status"], marks["damaged.ipynb"]["status"]) == ("crashed", "unreadable")
-    assert "no sandbox" in capsys.readouterr().err
+    assert marks["exits.ipynb"]["first_error"] == "code cell 1: crashed"
+    said = capsys.readouterr().err
+    assert "no sandbox" in said
+    assert "2 of 4: damaged.ipynb: unreadable, 0 passed" in said
 
 
 def test_an_endless_notebook_is_stopped(tmp_path, exercise):
