@@ -16,11 +16,22 @@ SETTINGS = """
 project, author, copyright = "ncclmini", "the ncclmini authors", "the ncclmini authors"
 extensions = ["myst_nb", "tools.formulas"]
 html_theme, html_title, html_math_renderer = "sphinx_book_theme", "How GPUs communicate", "mathml"
-html_theme_options = {"use_download_button": False}
+html_theme_options = {"use_download_button": False, "navbar_persistent": []}
+html_static_path, html_css_files = ["book.css"], ["book.css"]
 html_copy_source = False
 nb_execution_mode = "off"
 myst_enable_extensions, myst_heading_anchors = ["dollarmath"], 4
 suppress_warnings = ["myst.header", "misc.highlighting_failure"]
+
+
+def keep_solutions_out_of_search(app, env):
+    for page in env.found_docs:
+        if "/solutions/" in page:
+            env.metadata[page]["no-search"] = True
+
+
+def setup(app):
+    app.connect("env-updated", keep_solutions_out_of_search)
 """
 PARTS = {
     "Chapters": "notebooks/[0-9]*",
@@ -42,6 +53,7 @@ def build(target: Path) -> int:
                 r"(?<=\]\()([\w./]*)#([^)\s]+)(?=\))", _in_lower_case, page.read_text(encoding="utf-8")
             )
             page.write_text(text, encoding="utf-8")
+        shutil.copy(ROOT / "tools" / "book.css", source)
         (source / "data").mkdir()
         shutil.copy(ROOT / "data" / "README.md", source / "data")
         contents = "".join(
