@@ -50,6 +50,12 @@ def test_the_keys_turn_a_live_deck_whose_sliders_work(browser):
         lab_driver.start_deck(page)
         assert page.locator(".jp-Cell:visible").count() == 1
         page.locator(".jp-Cell:visible").click()
+        for onwards, back in (("ArrowRight", "ArrowLeft"), ("PageDown", "PageUp"), ("Space", "ArrowUp")):
+            for key in (onwards, back):
+                page.keyboard.press(key)
+                page.wait_for_timeout(500)
+                at = page.evaluate("jupyterapp.shell.currentWidget.content.activeCellIndex")
+                assert (at > 0) == (key == onwards), key
         for _ in range(10):
             page.keyboard.press("ArrowDown")
             page.wait_for_timeout(500)

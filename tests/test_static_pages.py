@@ -1,5 +1,7 @@
 """The slides and the book, in a real browser that has no network."""
 
+import re
+
 import pytest
 from playwright.sync_api import sync_playwright
 
@@ -30,8 +32,11 @@ def test_no_slide_overflows_and_the_keys_turn_them(page, tmp_path):
         page.locator("body[data-ready]").wait_for(state="attached")
         assert page.locator("section").count() > 10
         assert page.evaluate(OVERFLOWS) == [], deck.name
+        assert page.locator("a[href*='.ipynb']").count() == 0, deck.name
     page.keyboard.press("ArrowRight")
-    assert page.locator("section.shown > header span").inner_text().startswith("2 /")
+    page.keyboard.press("ArrowDown")
+    page.get_by_label("Next slide").click()
+    assert page.locator("section.shown > header span").inner_text().startswith("4 /")
 
 
 def test_the_book_has_pictures_formulas_and_search(page, tmp_path):
@@ -41,3 +46,8 @@ def test_the_book_has_pictures_formulas_and_search(page, tmp_path):
     assert page.locator("article math").count() > 0
     page.goto(f"{(tmp_path / 'search.html').as_uri()}?q=pipelined")
     page.locator("#search-results a[href*='10_pipelined']").first.wait_for()
+    assert page.locator("#search-results a[href*='solutions/']").count() == 0
+    page.goto((tmp_path / "notebooks" / "reference" / "formulas.html").as_uri())
+    for paper in ("A4", "Letter"):
+        margins = dict.fromkeys(("top", "right", "bottom", "left"), "0.4in")
+        assert len(re.findall(rb"/Type /Page\b", page.pdf(format=paper, margin=margins))) == 1, paper

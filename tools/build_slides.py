@@ -27,6 +27,10 @@ _MARKDOWN = (
         renderer=lambda latex, how: mathml(latex, block=how["display_mode"]),
     )
 )
+_ARROWS = (
+    '<nav><button value="-1" aria-label="Previous slide">‹</button>'
+    '<button value="1" aria-label="Next slide">›</button></nav>'
+)
 _LINK = re.compile(r'<a href="(?!https?:)([^"]*)">(.*?)</a>', re.DOTALL)
 
 
@@ -41,7 +45,7 @@ def deck(notebook: Path) -> str:
     return (
         f'<!DOCTYPE html><html lang="en"><meta charset="utf-8"><title>{title}</title>'
         f"<style>{style}{HtmlFormatter().get_style_defs('.highlight')}</style>"
-        f'<body><div id="chapter">{blocks}</div><main></main><script>{script}</script></body></html>\n'
+        f'<body><div id="chapter">{blocks}</div><main>{_ARROWS}</main><script>{script}</script></body></html>\n'
     )
 
 
@@ -55,7 +59,7 @@ def _blocks(cell: Any) -> Iterator[str]:
         data = output.get("data", {})
         text = output.get("text") or data.get("text/plain", "")
         if "text/html" in data:
-            yield f'<div class="output">{data["text/html"]}</div>'
+            yield f'<div class="output">{_LINK.sub(_link_among_decks, data["text/html"])}</div>'
         elif text.strip() != "Not started.":
             yield f'<pre class="output">{escape(text)}</pre>'
 

@@ -264,7 +264,7 @@ def panel(nodes, algo="Ring", collective="all_reduce"):
 explore(panel, nodes=Choice([1, 16], label="Nodes"), algo=Choice(["Ring", "Tree"], label="Algorithm"))
 
 # %% [markdown]
-# Now compare the ends of all four panels.
+# This table compares the two ends of all four cases.
 
 # %%
 race_table(forced, nodes=[1, 16], sizes=[16 * KiB, 4 * GiB])

@@ -1,6 +1,10 @@
 // Deals a chapter's blocks out to slides of 1280 × 720, and turns the slides.
 const stage = document.querySelector("main");
 const slides = [];
+const KEYS = {
+  ArrowRight: 1, ArrowDown: 1, PageDown: 1, " ": 1, End: Infinity,
+  ArrowLeft: -1, ArrowUp: -1, PageUp: -1, Home: -Infinity,
+};
 let topic = "";
 let current = 0;
 
@@ -82,13 +86,19 @@ addEventListener("load", () => {
   document.body.dataset.ready = "yes";
 });
 addEventListener("resize", fillWindow);
-// An answer that is unfolded needs room too. A long source listing scrolls instead of becoming illegible.
+// An answer that is unfolded needs room too. A long listing or report scrolls instead of becoming illegible.
 addEventListener("toggle", (event) => {
   const page = event.target.closest(".content > div");
-  if (event.target.querySelector("pre")) event.target.style.cssText += "max-height:420px;overflow:auto";
+  if (event.target.querySelector("pre, img ~ img, table")) event.target.style.cssText += "max-height:420px;overflow:auto";
   if (page) shrink(page);
 }, true);
+for (const button of document.querySelectorAll("nav button")) {
+  button.addEventListener("click", () => {
+    show(current + Number(button.value));
+    button.blur(); // or the space bar would press it again
+  });
+}
 addEventListener("keydown", (event) => {
-  const step = { ArrowRight: 1, PageDown: 1, " ": 1, ArrowLeft: -1, PageUp: -1, Home: -Infinity, End: Infinity }[event.key];
+  const step = KEYS[event.key];
   if (step) show(current + step);
 });
