@@ -108,6 +108,7 @@ def interrupted(simulation, at_line):
             raise KeyboardInterrupt
         return trace
 
+    gc.disable()  # a collection runs Hypothesis's callback, and Python ignores an interrupt that lands there
     sys.settrace(trace)
     try:
         simulation.launch(tidy)
@@ -115,6 +116,7 @@ def interrupted(simulation, at_line):
         return None
     finally:
         sys.settrace(previous)
+        gc.enable()
     return lines
 
 
