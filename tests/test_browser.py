@@ -6,40 +6,42 @@ from tools import lab_driver
 from tools.chapter_source import CHAPTERS, ROOT
 
 
-def drive_and_present(browser, chapter):
-    with lab_driver.open_in_lab(ROOT / "notebooks" / f"{chapter}.ipynb", browser) as page:
-        assert lab_driver.run_all_cells(page) == []
-        sliders, choices = lab_driver.sliders(page), lab_driver.choices(page)
-        boxes = lab_driver.paste_boxes(page)
-        assert len(sliders) + len(choices) + len(boxes) >= 2
-        assert all(map(lab_driver.pasting_changes_picture, boxes))
-        # Backwards, since an earlier control may change the length of a later stepper.
-        idle = [
-            f"slider {n}"
-            for n in range(len(sliders))[::-1]
-            if not lab_driver.moving_changes_picture(sliders[n])
-        ]
-        idle += [
-            f"choice {n}"
-            for n, choice in enumerate(choices)
-            if not lab_driver.choosing_changes_picture(choice)
-        ]
-        assert idle == []
-        lab_driver.start_deck(page)
-        assert lab_driver.misfits(page) == []
+@pytest.fixture(scope="class")
+def page(browser):
+    with lab_driver.open_in_lab(ROOT / "notebooks" / "00_start_here.ipynb", browser) as page:
+        yield page
+
+
+def drive_and_present(page, chapter):
+    lab_driver.switch_to(page, ROOT / "notebooks" / f"{chapter}.ipynb")
+    assert lab_driver.run_all_cells(page) == []
+    sliders, choices = lab_driver.sliders(page), lab_driver.choices(page)
+    boxes = lab_driver.paste_boxes(page)
+    assert len(sliders) + len(choices) + len(boxes) >= 2
+    assert all(map(lab_driver.pasting_changes_picture, boxes))
+    # Backwards, since an earlier control may change the length of a later stepper.
+    idle = [
+        f"slider {n}" for n in range(len(sliders))[::-1] if not lab_driver.moving_changes_picture(sliders[n])
+    ]
+    idle += [
+        f"choice {n}" for n, choice in enumerate(choices) if not lab_driver.choosing_changes_picture(choice)
+    ]
+    assert idle == []
+    lab_driver.start_deck(page)
+    assert lab_driver.misfits(page) == []
 
 
 # A class stays on one worker, so two classes let two workers share the chapters.
 class TestEvenChapters:
     @pytest.mark.parametrize("chapter", [source.stem for source in CHAPTERS[::2]])
-    def test_every_control_works_and_every_slide_fits(self, browser, chapter):
-        drive_and_present(browser, chapter)
+    def test_every_control_works_and_every_slide_fits(self, page, chapter):
+        drive_and_present(page, chapter)
 
 
 class TestOddChapters:
     @pytest.mark.parametrize("chapter", [source.stem for source in CHAPTERS[1::2]])
-    def test_every_control_works_and_every_slide_fits(self, browser, chapter):
-        drive_and_present(browser, chapter)
+    def test_every_control_works_and_every_slide_fits(self, page, chapter):
+        drive_and_present(page, chapter)
 
 
 def test_the_keys_turn_a_live_deck_whose_sliders_work(browser):

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from playwright.sync_api import Locator, Page, sync_playwright
+from playwright.sync_api import Locator, Page, ViewportSize, sync_playwright
 from playwright.sync_api import TimeoutError as BrowserTimeout
 
 NO_BROWSER = "found no Chromium, Chrome or Edge: install one, or set NCCLMINI_BROWSER to its path"
@@ -31,6 +31,7 @@ _BROWSERS = (
     r"C:\Program Files (x86)\Microsoft\Edge\Application\msedge.exe",
 )
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+_WINDOW: ViewportSize = {"width": 1200, "height": 1400}
 _NOTEBOOK = "window.jupyterapp?.shell.currentWidget"
 _KERNEL_IDLE = f"() => {_NOTEBOOK}?.sessionContext?.session?.kernel?.status === 'idle'"
 _ALL_CELLS_DRAWN = (
@@ -66,7 +67,7 @@ def open_page(url: str, browser: str) -> Iterator[Page]:
     """A notebook's address in JupyterLab or JupyterLite, once its kernel is ready."""
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(executable_path=browser, args=_OFFLINE)
-        page = chromium.new_page(viewport={"width": 1200, "height": 1400})
+        page = chromium.new_page(viewport=_WINDOW)
         page.set_default_timeout(PATIENCE_S * 1000)
         page.goto(url)
         page.wait_for_function(_KERNEL_IDLE)
@@ -74,6 +75,25 @@ def open_page(url: str, browser: str) -> Iterator[Page]:
         page.wait_for_function(_ALL_CELLS_DRAWN)
         page.evaluate("jupyterapp.shell.collapseLeft()")
         yield page
+
+
+def switch_to(page: Page, notebook: Path) -> None:
+    """Replaces the page's notebook and its kernel, which is much quicker than starting another JupyterLab."""
+    page.evaluate(
+        f"""async ([path, text]) => {{
+            const {{ commands, serviceManager }} = jupyterapp, old = {_NOTEBOOK};
+            await commands.execute("deck:stop");
+            await old.sessionContext.shutdown();
+            old.dispose();
+            await serviceManager.contents.save(path, {{ type: "file", format: "text", content: text }});
+            await commands.execute("docmanager:open", {{ path }});
+        }}""",
+        [notebook.name, notebook.read_text(encoding="utf-8")],
+    )
+    page.set_viewport_size(_WINDOW)
+    page.wait_for_function(f"path => {_NOTEBOOK}?.context?.path === path", arg=notebook.name)
+    page.wait_for_function(_KERNEL_IDLE)
+    page.wait_for_function(_ALL_CELLS_DRAWN)
 
 
 def _write_settings(folder: Path, dark: bool) -> None:
