@@ -12,6 +12,11 @@ def listed(items: Iterable[object]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
+def how_often(count: int) -> str:
+    """Of something that should have happened once."""
+    return "twice" if count == 2 else f"{count} times"
+
+
 def in_step(record: StepRecord) -> str:
     return f"In its step {record.number} ({record.step.primitive}), rank {record.rank}"
 

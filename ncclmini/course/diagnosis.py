@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict, deque
 
-from ncclmini.analysis.phrases import from_sources, in_step, owners
+from ncclmini.analysis.phrases import from_sources, how_often, in_step, owners
 from ncclmini.analysis.provenance import Move, Provenance, Share, Value
 from ncclmini.loop import Loop
 from ncclmini.schedule import INPUT, OUTPUT
@@ -41,7 +41,7 @@ def _symptom(history: Provenance, rank: int, cell: int) -> list[str]:
     lines = [f"{subject} lacks rank {share.rank}'s share." for share in missing][:2]
     if extra:
         share, surplus = next(iter(extra.items()))
-        times = "twice" if surplus == 1 else f"{surplus + 1} times"
+        times = how_often(surplus + 1)
         lines.append(f"{subject} has rank {share.rank}'s share counted {times}.")
     return lines
 

@@ -22,7 +22,8 @@ class RaceReport(Figure):
 
     def html(self) -> str:
         verdicts = escape("\n".join(self._race.verdicts))
-        words = f'<div style="white-space:pre-wrap;max-width:720px;margin-top:6px">{verdicts}</div>'
+        style = "white-space:pre-wrap;max-width:720px;margin-top:6px"
+        words = f'<div class="ncclmini-prose" style="{style}">{verdicts}</div>'
         return (
             draw_times(self._race).html()
             + (draw_leads(self._race).html() if self._race.entrants else "")

@@ -43,4 +43,6 @@ def _card(finding: Finding) -> str:
     if finding.chapter is not None:
         parts.append(f'See <a href="{NOTEBOOKS[finding.chapter]}.ipynb">chapter {finding.chapter}</a>.')
     style = f"border-left:4px solid {_EDGES[finding.level]};padding:2px 12px;margin:10px 0;max-width:720px"
-    return f'<div style="{style}">{"".join(f"<div>{part}</div>" for part in parts)}</div>'
+    return (
+        f'<div class="ncclmini-prose" style="{style}">{"".join(f"<div>{part}</div>" for part in parts)}</div>'
+    )

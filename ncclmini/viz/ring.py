@@ -61,7 +61,6 @@ class _RingDrawing:
             )
         self.word = "block" if call.blocks > 1 else "chunk"
         self.held: dict[tuple[int, int], Value] = {}
-        self.taken: list[complex] = []  # where the current frame's messages are
         self.ring = _ring_order(self.moves, call.ranks)
         self.ring_edges = _ring_edges(self.moves, self.ring)
         roomy = call.ranks <= 4
@@ -80,7 +79,6 @@ class _RingDrawing:
                 (move.record.rank, cell): value for cell, value in zip(cells, move.value, strict=False)
             }
         canvas = Canvas(760, self.height)
-        self.taken.clear()
         primitives = " and ".join(sorted({move.record.step.primitive for move in moves}))
         title = f"{self.call.nccl_name}, {heading}" + (f": {primitives}" if 0 < len(primitives) < 48 else "")
         canvas.text(16, 22, title, size=15, bold=True)
@@ -88,12 +86,16 @@ class _RingDrawing:
         for rank in self.ring:
             self._draw_rank(canvas, rank, [move for move in moves if move.record.rank == rank])
         edges = self.ring_edges | messages.keys()
-        for edge in sorted(edges):  # before the messages, so that no arrow is drawn across one
-            start, end, _ = self._arrow(*edge, two_way=edge[::-1] in edges)
+        arrows = {edge: self._arrow(*edge, two_way=edge[::-1] in edges) for edge in sorted(edges)}
+        for edge, (start, end, _) in arrows.items():  # before the messages, so that none is drawn across one
             colour = INK if edge in messages else RULE
             canvas.arrow(start.real, start.imag, end.real, end.imag, stroke=colour, thickness=2)
+        taken: list[complex] = []
         for edge in sorted(messages, reverse=True):
-            self._draw_message(canvas, messages[edge], *self._arrow(*edge, two_way=edge[::-1] in edges))
+            start, end, aside = arrows[edge]
+            place = self._free_place(start, end, taken)
+            taken.append(place)
+            self._draw_message(canvas, messages[edge], place, end - start, aside)
         key = (
             "Each stripe is one rank's share of the result."
             if self.call.op
@@ -118,7 +120,7 @@ class _RingDrawing:
         top = 44 + self.card.imag / 2
         return complex(380 + (across - 0.5) * width, top + down * (self.height - 84 - self.card.imag))
 
-    def _free_place(self, start: complex, end: complex) -> complex:
+    def _free_place(self, start: complex, end: complex, taken: list[complex]) -> complex:
         """Room for a message on its arrow's last open stretch. Only a short cut passes a card or crosses an arrow."""
         centres = [self._centre(rank) for rank in self.ring]
 
@@ -132,9 +134,8 @@ class _RingDrawing:
         backwards = (end + (start - end) * i / 50 for i in range(51))
         stretch = list(takewhile(is_open, dropwhile(lambda point: not is_open(point), backwards))) or [end]
         places = [stretch[-1] + part * (stretch[0] - stretch[-1]) for part in (0.5, 0.2, 0.8)]
-        free = (place for place in places if all(abs(place - other) > 24 for other in self.taken))
-        self.taken.append(next(free, places[0]))
-        return self.taken[-1]
+        free = (place for place in places if all(abs(place - other) > 24 for other in taken))
+        return next(free, places[0])
 
     def _chunks_in(self, move: Move) -> dict[int, tuple[Value, int]]:
         """For each chunk that a message carries, the shares and the origin of its first cell."""
@@ -156,9 +157,8 @@ class _RingDrawing:
         aside = -1j * way / abs(way) * (24 if two_way else 0)
         return start + way * inside + aside, end - way * inside + aside, aside
 
-    def _draw_message(self, canvas: Canvas, move: Move, start: complex, end: complex, aside: complex) -> None:
-        way = end - start
-        middle = self._free_place(start, end) - 3 * way / abs(way)
+    def _draw_message(self, canvas: Canvas, move: Move, place: complex, way: complex, aside: complex) -> None:
+        middle = place - 3 * way / abs(way)
         if not move.value:
             canvas.text(middle.real, middle.imag, "empty", size=12, fill=MUTED, anchor="middle", halo=True)
             return
@@ -166,8 +166,8 @@ class _RingDrawing:
         height = min(self.cell_height, 40) if aside else self.cell_height
         width = min(24, 56 / len(carried))
         half = width * len(carried) / 2
-        for place, (shares, origin) in enumerate(carried.values()):
-            left = middle.real - half + place * width
+        for number, (shares, origin) in enumerate(carried.values()):
+            left = middle.real - half + number * width
             self._draw_cell(canvas, left, middle.imag - height / 2, width, height, shares, origin, INK)
         label = f"{self.word} {next(iter(carried))}" if len(carried) == 1 else f"{len(carried)} {self.word}s"
         if abs(way.imag) < 1:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import ncclmini as nm
+from ncclmini.runtime.limits import collector_paused
 
 IDEAL = nm.Cluster.ideal(2)
 
@@ -97,6 +98,7 @@ async def tidy(comm):
     return x[0]
 
 
+@collector_paused  # a collection runs Hypothesis's callback, and Python ignores an interrupt that lands there
 def interrupted(simulation, at_line):
     """Launch with Ctrl-C pressed just before the n-th line of Python, and return how many lines ran."""
     lines, previous = 0, sys.gettrace()
@@ -108,7 +110,6 @@ def interrupted(simulation, at_line):
             raise KeyboardInterrupt
         return trace
 
-    gc.disable()  # a collection runs Hypothesis's callback, and Python ignores an interrupt that lands there
     sys.settrace(trace)
     try:
         simulation.launch(tidy)
@@ -116,7 +117,6 @@ def interrupted(simulation, at_line):
         return None
     finally:
         sys.settrace(previous)
-        gc.enable()
     return lines
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ncclmini.analysis.phrases import how_often
 from ncclmini.api import Run, run
 from ncclmini.course.exercise import Exercise, NotYet
 from ncclmini.course.judges import parts, same_as, value
@@ -39,11 +40,8 @@ def _wrong_sum(first: int, gpus: int) -> str:
         return "It includes the switch's input, but a switch has no data of its own."
     for rank, count in enumerate(times[:gpus]):
         if count != 1:
-            return f"Rank {rank}'s input is " + (
-                ("added twice." if count == 2 else f"added {count} times.")
-                if count
-                else "missing from the sum."
-            )
+            fault = f"added {how_often(count)}" if count else "missing from the sum"
+            return f"Rank {rank}'s input is {fault}."
     return "It starts well. Do you move the whole buffer?"
 
 

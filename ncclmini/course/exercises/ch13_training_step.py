@@ -85,6 +85,10 @@ def large_step(tensor: int, pipeline: int, sharding: str) -> Step:
     )
 
 
+def _fits_with_most_stages(tensor: int, sharding: str) -> bool:
+    return large_step(tensor, 8, sharding).memory.total <= MEMORY_BUDGET
+
+
 def _judge_layout(answer: Any) -> str:
     if not isinstance(answer, dict) or set(answer) != set(BEST_LAYOUT):
         raise NotYet("the answer should be a dict with the keys 'tensor', 'pipeline' and 'sharding'.")
@@ -99,8 +103,7 @@ def _judge_layout(answer: Any) -> str:
     if memory.total > MEMORY_BUDGET:
         largest = max(memory._asdict().items(), key=lambda part: part[1])[0]
         advice = f"The largest part is the {largest}. Which setting divides that?"
-        deepest = large_step(answer["tensor"], 8, answer["sharding"])
-        if largest == "activations" and deepest.memory.total <= MEMORY_BUDGET:
+        if largest == "activations" and _fits_with_most_stages(answer["tensor"], answer["sharding"]):
             rest = format_size(memory.total - memory.activations)
             advice = f"There is room for the activations, if you cut the other {rest}. Which degree divides only that?"
         raise NotYet(
