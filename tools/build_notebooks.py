@@ -1,9 +1,7 @@
 """Builds and runs notebooks/NN_name.ipynb and notebooks/solutions/NN_name.ipynb from tools/chapters/."""
 
 import argparse
-import base64
 import hashlib
-import io
 import json
 import os
 import sys
@@ -12,11 +10,9 @@ import time
 from pathlib import Path
 
 import nbformat
-import numpy as np
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, CellTimeoutError
 from nbformat import NotebookNode
-from PIL import Image
 
 from tools.chapter_source import CHAPTERS, ROOT, ChapterError, read_chapter
 from tools.live_deck import lay_out
@@ -24,19 +20,27 @@ from tools.live_deck import lay_out
 KERNEL = {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"}
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 CELL_TIMEOUT_S = 300
-SHADE_TOLERANCE = 8  # of 255: processors round anti-aliased edges differently
 
 
 def generate(source: Path, *, solved: bool) -> NotebookNode:
     """The executed notebook, free of everything that would differ from one run to the next."""
-    notebook: NotebookNode = nbformat.v4.new_notebook(cells=read_chapter(source, solved=solved))
+    notebook = _cells_of(source, solved)
     _execute(notebook, source)
+    _finish(notebook)
+    return notebook
+
+
+def _cells_of(source: Path, solved: bool) -> NotebookNode:
+    notebook: NotebookNode = nbformat.v4.new_notebook(cells=read_chapter(source, solved=solved))
+    return notebook
+
+
+def _finish(notebook: NotebookNode) -> None:
     notebook.metadata = {"kernelspec": KERNEL}
     lay_out(notebook)
     notebook.metadata.ncclmini = {"version": 1, "digest": _digest(notebook)}
     for data in _output_data(notebook):
         data.pop(WIDGET_VIEW, None)  # it needs a live kernel; the still beside it does not
-    return notebook
 
 
 def _execute(notebook: NotebookNode, source: Path) -> None:
@@ -93,35 +97,23 @@ def build(source: Path, target: Path, *, solved: bool, force: bool = False) -> N
 
 
 def check(source: Path, target: Path, *, solved: bool) -> None:
-    saved = _read(target)
-    if saved is None or not _same(saved, generate(source, solved=solved)):
+    """Runs nothing, but trusts the saved outputs: the tests compare those with a fresh run."""
+    saved, fresh = _read(target), _cells_of(source, solved)
+    if saved is not None:
+        runs = {cell.id: cell for cell in saved.cells if cell.cell_type == "code"}
+        for cell in fresh.cells:
+            if cell.cell_type == "code" and (run := runs.get(cell.id)):
+                cell.outputs, cell.execution_count = run.outputs, run.execution_count
+        _finish(fresh)
+    if saved is None or nbformat.writes(saved) != nbformat.writes(fresh):
         raise ChapterError(f"{target} is not current. Run: python tools/build_notebooks.py {source.name[:2]}")
-
-
-def _same(saved: NotebookNode, fresh: NotebookNode) -> bool:
-    saved_pictures, fresh_pictures = _take_pictures(saved), _take_pictures(fresh)
-    return nbformat.writes(saved) == nbformat.writes(fresh) and all(
-        old.shape == new.shape and np.abs(old - new).max() <= SHADE_TOLERANCE
-        for old, new in zip(saved_pictures, fresh_pictures, strict=True)
-    )
-
-
-def _take_pictures(notebook: NotebookNode) -> list[np.ndarray]:
-    """Blanks the notebook's PNGs and returns their pixels, which unlike their bytes are portable."""
-    pictures = []
-    for data in _output_data(notebook):
-        if "image/png" in data:
-            image = Image.open(io.BytesIO(base64.b64decode(data["image/png"])))
-            pictures.append(np.asarray(image.convert("RGBA"), dtype=np.int16))
-            data["image/png"] = ""
-    return pictures
 
 
 def main(arguments: list[str], chapters: list[Path] = CHAPTERS, folder: Path = ROOT / "notebooks") -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("numbers", nargs="*", metavar="NN", help="chapters, such as 05 09 (default: all)")
     mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--check", action="store_true", help="write nothing; fail if a notebook is not current")
+    mode.add_argument("--check", action="store_true", help="run nothing; fail if a notebook lags its source")
     mode.add_argument("--force", action="store_true", help="overwrite notebooks that were edited")
     options = parser.parse_args(arguments)
     sources = {source.name[:2]: source for source in chapters}

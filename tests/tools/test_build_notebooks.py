@@ -50,6 +50,10 @@ def test_a_rebuild_is_identical_and_a_learners_edit_is_noticed_and_kept(source, 
     first = target.read_bytes()
     assert build() == 0
     assert target.read_bytes() == first
+    assert build("--check") == 0
+    source.write_text(SOURCE.replace("Example", "An example"), encoding="utf-8")
+    assert build("--check") == 1
+    source.write_text(SOURCE, encoding="utf-8")
 
     notebook = nbformat.read(target, as_version=4)
     notebook.cells[1].source += "\n# my notes"

@@ -107,9 +107,7 @@ def test_c19_where_the_fifos_live(distance, level, gdr, proto):
     assert links[-1].name.endswith("gpu0" if gdr else "cpu0")
 
 
-@pytest.mark.parametrize(
-    ("nodes", "algbw", "busbw"), [(2, 100, 93.75), (4, 66.67, 64.58), (16, 53.33, 52.92)]
-)
+@pytest.mark.parametrize(("nodes", "algbw", "busbw"), [(2, 100, 93.75), (4, 66.67, 64.58)])
 def test_c21_all_to_all_is_bound_by_the_nics(nodes, algbw, busbw):
     """The NICs run at a thousandth of the case's rate, so the figures come out in MB/s."""
     ranks, block = 8 * nodes, 16 * 1024
@@ -117,6 +115,13 @@ def test_c21_all_to_all_is_bound_by_the_nics(nodes, algbw, busbw):
     assert sent_by_nics(run.trace) == [(ranks - 8) * block] * ranks
     measured = ranks * block / run.time_us / costs_of(run.cluster).nic_share  # the case has no headers
     assert (measured, measured * (ranks - 1) / ranks) == pytest.approx((algbw, busbw), rel=0.03)
+
+
+def test_c21_on_16_nodes_as_predicted():
+    """The engine takes most of a minute for these 16,256 messages."""
+    cluster = fast_inside(16, 8, 0.4)
+    timing, share = nm.predict("all_to_all", 128 * 16 * 1024, cluster), costs_of(cluster).nic_share
+    assert (timing.algbw, timing.busbw) == pytest.approx((0.05333 * share, 0.05292 * share), rel=0.03)
 
 
 @pytest.mark.parametrize(("disabled", "changes"), [(1, 112), (0, 0)])
