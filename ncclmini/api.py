@@ -11,6 +11,7 @@ from ncclmini.engine.arithmetic import Array
 from ncclmini.engine.engine import Engine
 from ncclmini.engine.fitted import costs_of, time_label
 from ncclmini.engine.ledger import RETURNED
+from ncclmini.engine.overlap import Chain, describe_time, overlaps
 from ncclmini.engine.trace import Trace
 from ncclmini.errors import InvalidArgument
 from ncclmini.hardware.cluster import Cluster
@@ -31,7 +32,7 @@ from ncclmini.runtime.orders import Order
 from ncclmini.runtime.verdict import print_log_if_asked, raise_if_stuck
 from ncclmini.runtime.world import HostCosts, World, check_fabric
 from ncclmini.settings import Environment, Settings
-from ncclmini.units import format_size, format_time
+from ncclmini.units import format_size
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -48,7 +49,7 @@ class Run:
         plan, call = self.plan, self.plan.call
         return (
             f"<{call.nccl_name} of {format_size(call.size)} on {call.ranks} ranks by {plan.algorithm} "
-            f"and {plan.protocol}: {format_time(self.time_us)}, {time_label(self.cluster)}>"
+            f"and {plan.protocol}: {describe_time(self.time_us, self.trace.time_us)}, {time_label(self.cluster)}>"
         )
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
@@ -107,7 +108,7 @@ def run(
     limits, networked = Limits(max_memory, max_steps), cluster.node is not None and cluster.nodes > 1
     limits.check(chosen, needs_of(chosen, in_place, keep_slots, networked))
 
-    outputs, widest = [], 0
+    outputs, most_items = [], 0
     with progress(call.ranks, "Recording") as advance:
         for rank, array in enumerate(arrays):
             send, recv = _buffers(call, rank, array, in_place)
@@ -116,7 +117,7 @@ def run(
             member = Member(clique, rank, registered=[send, recv] if registered else [])
             host.order(Order(member, call, flat_send, flat_recv, op, host.lanes[rank][0], site=None))
             world.fates[rank] = RETURNED
-            widest = max(widest, host.widest_launch)
+            most_items = max(most_items, host.most_items)
             outputs.append(recv if call.has_output(rank) else None)
             if custom:
                 limits.check_recorded(chosen, clique.steps)
@@ -125,8 +126,11 @@ def run(
         engine.run(advance)
     print_log_if_asked(world)
     raise_if_stuck(world)
-    pace_us = HostCosts.of(planner, engine.costs).pace_us(widest, cluster.gpus_per_node)
-    return Run(outputs, max(engine.trace.time_us, pace_us), chosen, engine.trace, cluster)
+    time_us = engine.trace.time_us
+    if engine.costs and overlaps(planner, chosen):
+        time_us = Chain.in_trace(engine.trace).in_a_row_us(time_us, chosen, engine.costs)
+    pace_us = HostCosts.of(planner, engine.costs).pace_us(most_items, cluster.gpus_per_node)
+    return Run(outputs, max(time_us, pace_us), chosen, engine.trace, cluster)
 
 
 def plan(

@@ -125,6 +125,15 @@ class Rank:
         other._team = self._recording.teams.setdefault(name, team)
         return other
 
+    def together(self, steps: int) -> Self:
+        """So many of this team's steps, one for each head, are a single primitive in NCCL: its threads meet once."""
+        if self._heads is None:
+            raise InvalidUsage(
+                "Only NVLS and CollNet scatter to heads, or gather from them. Leave out together()."
+            )
+        self._team.together = steps
+        return self
+
     def switch(self, number: int, sources: Iterable[int], destinations: Iterable[int]) -> Self:
         """The team of a switch, which runs beside this rank's own. It reduces its sources in rank order."""
         if not self._is_switch(number):

@@ -38,6 +38,7 @@ class Team:
 
     A team may be a switch's: then `rank` is the switch's number, which is beyond those of the ranks.
     Two ranks can have several connections on a channel, and `connection` says which of them the team uses.
+    Where one primitive of NCCL serves several heads, we record a step for each: so many steps go `together`.
     """
 
     rank: int
@@ -45,3 +46,4 @@ class Team:
     name: str
     steps: list[Step] = field(default_factory=list)
     connection: int = 0
+    together: int = 1

@@ -11,11 +11,12 @@ from ncclmini.primitives import Rank
 def direct_all_reduce(rank: Rank, loop: Loop) -> None:
     """Piece h goes straight to head h, through the network, and from the head straight to every GPU."""
     heads = rank.heads
+    other_heads = len(set(heads.local) - {rank.number})
     for number, (head, piece) in enumerate(zip(heads.local, loop.shares(len(heads.local)), strict=True)):
         # Two heads send each other both pieces and totals, so the totals have a connection of their own.
         if head != rank.number:
-            rank.team("scatter", destinations=[head]).send(piece)
-            rank.team("gather", sources=[head], connection=1).recv(piece)
+            rank.team("scatter", destinations=[head]).together(other_heads).send(piece)
+            rank.team("gather", sources=[head], connection=1).together(other_heads).recv(piece)
             continue
         others = heads.route(number)[1:]
         _add_and_pass_on(rank.team("reduce", others, [heads.network]), others, piece)
@@ -44,7 +45,7 @@ def direct_all_gather(rank: Rank, loop: Loop) -> None:
         block = loop.block(heads.rail(rank.number)[node])
         _keep_and_pass_on(rank.team("broadcast", [heads.network], others), others, block)
         for peer in others:
-            rank.team("gather", sources=[peer]).recv(loop.block(heads.rail(peer)[node]))
+            rank.team("gather", sources=[peer]).together(len(others)).recv(loop.block(heads.rail(peer)[node]))
 
 
 def direct_reduce_scatter(rank: Rank, loop: Loop) -> None:
@@ -53,7 +54,9 @@ def direct_reduce_scatter(rank: Rank, loop: Loop) -> None:
     others = heads.route(heads.local.index(rank.number))[1:]
     for node in range(heads.nodes):
         for peer in others:
-            rank.team("scatter", destinations=[peer]).send(loop.block(heads.rail(peer)[node]))
+            rank.team("scatter", destinations=[peer]).together(len(others)).send(
+                loop.block(heads.rail(peer)[node])
+            )
         block = loop.block(heads.rail(rank.number)[node])
         _add_and_pass_on(rank.team("reduce", others, [heads.network]), others, block)
     network_reduce_scatter(rank, loop)

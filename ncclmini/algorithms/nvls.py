@@ -26,13 +26,12 @@ def _all_reduce(rank: Rank, pieces: list[Chunk], lead: Callable[[Rank, int, int,
     """Piece h belongs to head h, which must `lead` it from the switch that adds to the one that multicasts."""
     heads = rank.heads
     for head, piece in zip(heads.local, pieces, strict=True):
-        adder, multicaster = heads.adder(head), heads.multicaster(head)
-        rank.team("scatter", destinations=[adder]).send(piece)
+        _scatter(rank, head).send(piece)
         if head == rank.number:
             _add(rank, piece)
-            lead(rank, adder, multicaster, piece)
+            lead(rank, heads.adder(head), heads.multicaster(head), piece)
             _multicast(rank, piece)
-        rank.team("gather", sources=[multicaster]).recv(piece)
+        _gather(rank, head).recv(piece)
 
 
 def _straight_back(head: Rank, adder: int, multicaster: int, piece: Chunk) -> None:
@@ -67,7 +66,7 @@ def nvls_all_gather(rank: Rank, loop: Loop) -> None:
             rank.team("down", [heads.network], [heads.multicaster(me)]).recv_send(loop.block(owner))
         _multicast(rank, loop.block(owner))
         for head in heads.local_ranks:
-            rank.team("gather", sources=[heads.multicaster(head)]).recv(loop.block(heads.rail(head)[node]))
+            _gather(rank, head).recv(loop.block(heads.rail(head)[node]))
 
 
 def nvls_reduce_scatter(rank: Rank, loop: Loop) -> None:
@@ -75,7 +74,7 @@ def nvls_reduce_scatter(rank: Rank, loop: Loop) -> None:
     heads, me = rank.heads, rank.number
     for node, owner in enumerate(heads.rail(me)):
         for head in heads.local_ranks:
-            rank.team("scatter", destinations=[heads.adder(head)]).send(loop.block(heads.rail(head)[node]))
+            _scatter(rank, head).send(loop.block(heads.rail(head)[node]))
         _add(rank, loop.block(owner))
         if heads.nodes > 1:
             rank.team("up", [heads.adder(me)], [heads.network]).recv_send(loop.block(owner))
@@ -84,6 +83,14 @@ def nvls_reduce_scatter(rank: Rank, loop: Loop) -> None:
     else:
         network_reduce_scatter(rank, loop)
         rank.team("down", sources=[heads.network]).recv(loop.block(me))
+
+
+def _scatter(rank: Rank, head: int) -> Rank:
+    return rank.team("scatter", destinations=[rank.heads.adder(head)]).together(len(rank.heads.local))
+
+
+def _gather(rank: Rank, head: int) -> Rank:
+    return rank.team("gather", sources=[rank.heads.multicaster(head)]).together(len(rank.heads.local))
 
 
 def _add(head: Rank, piece: Chunk) -> None:

@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 
 from ncclmini.analysis import formulas
 from ncclmini.analysis.folding import folded_time
+from ncclmini.analysis.folding.chains import chain_time
 from ncclmini.analysis.folding.custom import custom_time
 from ncclmini.analysis.folding.exchanges import Exchange
 from ncclmini.analysis.folding.itineraries import Itineraries
 from ncclmini.engine.fitted import costs_of, is_calibrated, time_label
+from ncclmini.engine.overlap import describe_time, overlaps
 from ncclmini.errors import InvalidArgument
 from ncclmini.hardware.cluster import Cluster
 from ncclmini.planning.call import EXCHANGES, TIMED, Call, PreMulSum, collective_named
@@ -19,18 +21,22 @@ from ncclmini.primitives import Algorithm
 from ncclmini.runtime.world import HostCosts
 from ncclmini.settings import Environment
 from ncclmini.transports.costs import Costs
-from ncclmini.units import PS_PER_US, format_size, format_time
+from ncclmini.units import PS_PER_US, format_size
 
 
 @dataclass(frozen=True, repr=False)
 class Timing:
-    """A simulated time. `size` is in bytes, and the two bandwidths are in GB/s, all as nccl-tests reports them."""
+    """A simulated time. `size` is in bytes, and the two bandwidths are in GB/s, all as nccl-tests reports them.
+
+    So `time_us` is for one of many calls in a row. Broadcasts and Reduces may overlap: `alone_us` leaves that out.
+    """
 
     collective: str
     size: int
     time_us: float
     plan: Plan
     cluster: Cluster
+    alone_us: float
 
     @property
     def algbw(self) -> float:
@@ -50,7 +56,7 @@ class Timing:
     def __repr__(self) -> str:
         return (
             f"<{self.plan.call.nccl_name} of {format_size(self.size)} on {self.cluster.ranks:,} ranks "
-            f"by {self.plan.algorithm} and {self.plan.protocol}: {format_time(self.time_us)}, "
+            f"by {self.plan.algorithm} and {self.plan.protocol}: {describe_time(self.time_us, self.alone_us)}, "
             f"busbw {self.busbw:.3g} GB/s, "
             f"{time_label(self.cluster)}>"
         )
@@ -110,21 +116,28 @@ def timing_with(
     """The same for costs of your own, as a calibration needs it."""
     itineraries, exchanges = Itineraries(planner, costs), collective in (*EXCHANGES, "send_recv")
     copy_us = costs.work_us("Simple", call.size // call.blocks, 0, 0) if costs else 0.0
+    chain = None
     if call.ranks == 1 or not call.count:
         plan = plan_copy(call) if exchanges else plan_call(planner, call)
-        time_us, channels = copy_us, plan.channels
+        time_us, items = copy_us, plan.channels
     elif exchanges:
         exchange = Exchange(itineraries, collective, call)
-        plan, time_us, channels = exchange.plan, exchange.time() / PS_PER_US, exchange.channels
+        plan, time_us, items = exchange.plan, exchange.time() / PS_PER_US, exchange.items
         if collective != "send_recv":
             time_us = max(time_us, copy_us)
     elif custom:
         plan = plan_custom(planner, call)
-        time_us, channels = custom_time(itineraries, plan, custom) / PS_PER_US, plan.channels
+        time_us, items = custom_time(itineraries, plan, custom) / PS_PER_US, plan.channels
     else:
         plan = plan_call(planner, call)
-        time_us, channels = folded_time(itineraries, plan) / PS_PER_US, plan.channels
-    if costs and channels:
-        pace_us = HostCosts.of(planner, costs).pace_us(channels, planner.cluster.gpus_per_node)
-        time_us = max(costs.kernel_us + time_us, pace_us)
-    return Timing(collective, call.size, time_us, plan, planner.cluster)
+        if costs and overlaps(planner, plan):
+            time_ps, chain = chain_time(itineraries, plan)
+        else:
+            time_ps = folded_time(itineraries, plan)
+        time_us, items = time_ps / PS_PER_US, plan.channels
+    if not (costs and items):
+        return Timing(collective, call.size, time_us, plan, planner.cluster, time_us)
+    alone_us = costs.kernel_us + time_us
+    time_us = chain.in_a_row_us(alone_us, plan, costs) if chain else alone_us
+    pace_us = HostCosts.of(planner, costs).pace_us(items, planner.cluster.gpus_per_node)
+    return Timing(collective, call.size, max(time_us, pace_us), plan, planner.cluster, max(alone_us, pace_us))

@@ -1,7 +1,7 @@
 """`race`: your algorithms beside NCCL and the lower bounds, over a range of sizes, without data."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -112,7 +112,7 @@ def race(
             disqualified[name] = failure
         else:
             entrants[name] = [predict(collective, c.size, cluster, algo=algorithm, **options) for c in calls]
-    nccl = [predict(collective, call.size, cluster, dtype=dtype, root=root, env=env) for call in calls]
+    nccl = [_alone(collective, call.size, cluster, dtype=dtype, root=root, env=env) for call in calls]
     best = [_at_its_best(choice, planner, channels, env) for choice in nccl]
     return Race(cluster, [call.size for call in calls], entrants, disqualified, nccl, best, bounds)
 
@@ -131,12 +131,16 @@ def _calls(collective: str, sizes: object, dtype: object, cluster: Cluster, root
     return distinct
 
 
+def _alone(collective: str, size: int, cluster: Cluster, **options: Any) -> Timing:
+    """An entrant gains nothing from calls that overlap, so NCCL may not either."""
+    timing = predict(collective, size, cluster, **options)
+    return replace(timing, time_us=timing.alone_us)
+
+
 def _at_its_best(choice: Timing, entrants: Planner, channels: int | None, env: Environment | None) -> Timing:
     """Every algorithm and protocol that NCCL allows here, and its ring with slots as large as an entrant's."""
     call = choice.plan.call
-    timed = partial(
-        predict, call.collective, call.size, choice.cluster, dtype=call.dtype, root=call.root or 0
-    )
+    timed = partial(_alone, call.collective, call.size, choice.cluster, dtype=call.dtype, root=call.root or 0)
     allowed = [candidate for candidate in choice.plan.candidates if not candidate.disabled]
     timings = [choice]
     for count in dict.fromkeys((None, channels)):

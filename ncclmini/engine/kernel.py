@@ -205,7 +205,9 @@ class Kernel:
         plan, peers = self.record.plan, len(step.sources) + len(step.destinations)
         for index, (start, stop) in enumerate(self._slotting.slices(step.length, self._dtype.itemsize)):
             size = (stop - start) * self._dtype.itemsize
-            busy = to_ps(costs.work_us(plan.protocol, size, plan.threads, peers)) if costs else 0
+            busy = (
+                to_ps(costs.work_us(plan.protocol, size, plan.threads, peers, team.together)) if costs else 0
+            )
             yield Slice(start, stop, size, busy, index == 0)
 
     def _pipes(self, team: Team, sources: Iterable[int], destinations: Iterable[int]) -> tuple[Pipes, Pipes]:

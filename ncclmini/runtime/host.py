@@ -29,7 +29,7 @@ class Host:
         self.watch = Watch(world.findings)
         self.unawaited: dict[object, tuple[str, Site | None]] = {}  # each request's name and line
         self.groups: list[Site | None] = []  # where each open group was started
-        self.widest_launch = 0  # in channels
+        self.most_items = 0  # in one launch
         self.closed = False  # the program has been stopped from outside
         self._handled_outside = sys.exception()
         self._orders: list[Order] = []
@@ -83,9 +83,9 @@ class Host:
     def wait_for(self, task: Task | None) -> None:
         self.last = Task(self.world.engine, self.gpus[0], [self.last, task])
 
-    def launch_cost(self, gpu: int, site: Site | None, channels: int = 0) -> Task | None:
+    def launch_cost(self, gpu: int, site: Site | None, items: int = 0) -> Task | None:
         """Pay for a launch, and return what the kernel must come after."""
-        duration, locked = self.world.costs.of_launch(channels)
+        duration, locked = self.world.costs.of_launch(items)
         return self.pause(gpu, duration, "launch", site, locked) if duration else self.last
 
     def _issue_unless_grouped(self) -> None:
@@ -146,9 +146,10 @@ class Host:
 
     def _launch(self, work: Work) -> None:
         member, first = work.member, work.orders[0]
-        self.widest_launch = max(self.widest_launch, len(work.blocks))
+        items = max(len(work.blocks), len(work.kernels)) if work.blocks else 0
+        self.most_items = max(self.most_items, items)
         lanes = list(dict.fromkeys(order.lane for order in work.orders))
-        paid = self.launch_cost(member.gpu, first.site, len(work.blocks)) if work.blocks else self.last
+        paid = self.launch_cost(member.gpu, first.site, items) if items else self.last
         name = first.name + (f" and {len(work.orders) - 1} more in its group" if len(work.orders) > 1 else "")
         after = [paid, member.last, *(lane.last for lane in lanes)]
         launch = Launch(self.world.engine, member.gpu, after, name, lanes[0].name, first.site)

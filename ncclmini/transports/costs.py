@@ -13,7 +13,7 @@ class Costs:
     """Times are in µs and rates in GB/s. The defaults are round figures, and are where a fit starts."""
 
     launch_us: float = 4.0  # the host launches a kernel
-    launch_per_channel_us: float = 0.1  # and describes one channel's work to it
+    launch_per_item_us: float = 0.1  # and describes to it one channel's work, or one send or receive
     kernel_us: float = 6.0  # the GPU starts the kernel, and retires it
     nvlink_us: float = 0.6  # a store flies to another GPU, and is seen there
     fence_us: float = 1.0  # Simple waits until its stores are visible everywhere, on top of their round trip
@@ -23,13 +23,17 @@ class Costs:
     ll_rate: float = 10.0  # and under LL, whose threads take half as much payload at a time
     nvlink_share: float = 0.98  # of NCCL's planning bandwidth, what an NVLink really carries
     switch_share: float = 0.83  # the same, when the NVSwitch adds or multicasts
+    switch_us: float = 3.0  # and how much longer a store or a load is then under way
     network_us: float = 3.0  # from NIC to NIC, until the proxy at the far end has noticed
     post_us: float = 1.0  # of a proxy's time, for each message
     flag_rate: float = 4.0  # at which a proxy reads through a slot of LL, to see that every flag is set
     nic_share: float = 0.96  # of a NIC's line rate, what is not headers
 
-    def work_us(self, protocol: str, size: int, threads: int, peers: int) -> float:
-        """How long a team is busy with a slice. With more than a source and a destination, it has more to do."""
+    def work_us(self, protocol: str, size: int, threads: int, peers: int, together: int = 1) -> float:
+        """How long a team is busy with a slice. With more than a source and a destination, it has more to do.
+
+        Slices that go `together` share the time that the threads take to meet.
+        """
         if not size:
             return 0.0
         if not peers:
@@ -41,4 +45,5 @@ class Costs:
             "LL": (0.0, self.ll_rate),
             "LL128": (self.lines_us, self.copy_rate),
         }[protocol]
-        return meeting + size * max(1, peers / 2) / (1000 * rate * min(1, threads / FULL_SPEED_THREADS))
+        copying = size * max(1, peers / 2) / (1000 * rate * min(1, threads / FULL_SPEED_THREADS))
+        return meeting / together + copying

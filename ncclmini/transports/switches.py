@@ -15,7 +15,7 @@ def nvswitch_route(hardware: Node, node: int, gpu: int, to_switch: bool, costs: 
     """Half of the way from one GPU to another."""
     ends = f"gpu{gpu}", NVSWITCH
     path = hardware.path(*(ends if to_switch else ends[::-1]))
-    links, flight = links_of(path, node, costs.switch_share), flight_us(path, costs) / 2
+    links, flight = links_of(path, node, costs.switch_share), (flight_us(path, costs) + costs.switch_us) / 2
     if to_switch:
         return _route("NVLS", Stage("GPU to the NVSwitch", links, flight, SENDER, SWITCH), costs)
     return _route("NVLS", Stage("NVSwitch to the GPU", links, flight, SWITCH, RECEIVER), costs)

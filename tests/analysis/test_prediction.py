@@ -8,7 +8,9 @@ import pytest
 
 import ncclmini as nm
 from ncclmini.analysis import formulas
+from ncclmini.engine.fitted import costs_of
 from ncclmini.hardware.cluster import PRESETS
+from ncclmini.hardware.devices import NVSWITCH
 from ncclmini.planning.call import TIMED, PreMulSum
 from ncclmini.units import GiB, KiB, MiB
 
@@ -90,6 +92,13 @@ def test_other_collectives_agree_with_the_engine(collective, seed):
         # Switches that reduce
         ("all_reduce", 8192, ("dgx-h100", 1), ROUGH, {"algo": "NVLS"}),
         ("all_reduce", 300_000, ("dgx-h100", 1), ROUGH, {"algo": "NVLS", "env": {"NCCL_MAX_CTAS": "1"}}),
+        (
+            "all_reduce",
+            2**21,
+            ("dgx-h100", 1, 2),
+            ROUGH,
+            {"algo": "NVLS", "env": {"NCCL_NVLS_CHUNKSIZE": "16384"}},
+        ),
         ("all_gather", 65_536, ("dgx-h100", 1), ROUGH, {"algo": "NVLS"}),
         ("all_reduce", 4096, ("dgx-h100", 3), ROUGH, {"algo": "NVLSTree"}),
         ("all_reduce", 8192, ("dgx-h100", 3), ROUGH, {"algo": "NVLS", "env": COLLNET}),
@@ -99,6 +108,15 @@ def test_other_collectives_agree_with_the_engine(collective, seed):
 )
 def test_each_fold_agrees_with_the_engine(collective, count, machines, tolerance, options):
     assert_agrees(collective, count, nm.Cluster.preset(*machines), tolerance, **options)
+
+
+@pytest.mark.parametrize("gpus", [2, 4, 8])
+def test_large_nvls_goes_at_the_pace_of_a_gpus_link(gpus):
+    """A GPU sends all its bytes to be added, and as a head its share of them again."""
+    cluster = nm.Cluster.preset("dgx-h100", 1, gpus)
+    link = cluster.node.path("gpu0", NVSWITCH).bandwidth * costs_of(cluster).switch_share
+    timing = nm.predict("all_reduce", 8 * GiB, cluster, algo="NVLS")
+    assert timing.algbw == pytest.approx(link / (1 + 1 / gpus), rel=0.02)
 
 
 @pytest.mark.parametrize("collective", ["broadcast", "reduce"])

@@ -161,5 +161,5 @@ def test_a_benchmark_with_one_thread_times_its_eight_launches():
     assert single.times_us[0] > 1.4 * threads.times_us[0]
     costs = costs_of(single.cluster)
     ours = nm.predict("all_reduce", 1024, single.cluster, launch="single")
-    assert ours.time_us == pytest.approx(8 * (costs.launch_us + costs.launch_per_channel_us))
+    assert ours.time_us == pytest.approx(8 * (costs.launch_us + costs.launch_per_item_us))
     assert ours.time_us == pytest.approx(single.times_us[0], rel=0.15)

@@ -110,10 +110,27 @@ def test_every_view_of_an_uncalibrated_run_says_so(name, marked, tmp_path):
 def test_a_run_takes_the_longer_of_the_gpus_time_and_one_nodes_launches(launch, nodes):
     cluster = nm.Cluster.preset("dgx-h100", nodes=nodes)
     costs, run = costs_of(cluster), tiny_run(cluster, launch=launch)
-    one = costs.launch_us + costs.launch_per_channel_us
+    one = costs.launch_us + costs.launch_per_item_us
     hosts_us = {"process": one, "thread": 8 * costs.launch_us / 4, "single": 8 * one}[launch]
     assert run.trace.time_us == tiny_run(cluster).trace.time_us > costs.kernel_us
     assert run.time_us == pytest.approx(max(run.trace.time_us, hosts_us))
+
+
+def test_a_host_describes_every_send_and_receive_of_an_all_to_all():
+    cluster = nm.Cluster.preset("dgx-a100")
+    costs, items = costs_of(cluster), 7 + 7 + 1  # and the copy to itself
+    expected_us = pytest.approx(8 * (costs.launch_us + items * costs.launch_per_item_us))
+    assert nm.run("all_to_all", np.ones((8, 8)), cluster, launch="single").time_us == expected_us
+    assert nm.predict("all_to_all", 64, cluster, launch="single").time_us == expected_us
+
+
+def test_slices_that_go_together_share_one_meeting():
+    assert ROUND.work_us("Simple", 100_000, 512, 1, together=8) == pytest.approx(2 / 8 + 5)
+
+
+def test_your_own_algorithm_cannot_skip_its_meetings():
+    with pytest.raises(nm.InvalidUsage, match="Only NVLS and CollNet"):
+        nm.run("all_reduce", np.ones((2, 8)), nm.Cluster.ideal(2), algo=lambda rank, _: rank.together(8))
 
 
 def test_one_thread_slows_a_small_call_but_hides_behind_a_large_one():

@@ -18,7 +18,7 @@ def folded_time(itineraries: Itineraries, plan: Plan) -> float:
     """The picoseconds from when the blocks of a collective start until the last one ends."""
     match plan.algorithm:
         case "Ring" if plan.call.collective in ROOTED:
-            return chain_time(itineraries, plan)
+            return chain_time(itineraries, plan)[0]
         case "Ring":
             return ring_time(itineraries, plan)
         case "Tree" | "NVLSTree":

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from ncclmini.analysis.folding.fold import Edge, Fold
 from ncclmini.analysis.folding.itineraries import Itineraries
 from ncclmini.analysis.folding.pipelines import pipeline_time
+from ncclmini.analysis.folding.rehearsal import busiest
 from ncclmini.analysis.folding.rings import hops_of_ring
 from ncclmini.analysis.folding.symmetry import Group
+from ncclmini.engine.overlap import Chain
 from ncclmini.planning.plan import Plan
 from ncclmini.units import round_up
 
@@ -15,12 +17,15 @@ FEWEST_MACHINES = 4  # the root's, where the chain starts and may end, and three
 FEWEST_RANKS = 16  # channels that set out together drift apart, and then get in each other's way less
 
 
-def chain_time(itineraries: Itineraries, plan: Plan) -> float:
+def chain_time(itineraries: Itineraries, plan: Plan) -> tuple[float, Chain]:
     machines = itineraries.planner.cluster.nodes
     kept = min(machines, max(FEWEST_MACHINES, round_up(FEWEST_RANKS // itineraries.gpus_per_machine, 2)))
     fold = ChainFold(itineraries, itineraries.planner.miniature(kept), plan)
     time = pipeline_time(fold)
-    return time + (machines - kept) * fold.delay_per_machine() if machines > kept else time
+    filled = max(end for script in fold.scripts for end in script.ends[:1])
+    work = fold.full_loops * fold.busiest_in_a_loop() + busiest(script.last for script in fold.scripts)
+    further = (machines - kept) * fold.delay_per_machine() if machines > kept else 0
+    return time + further, Chain(time - filled, work)
 
 
 class ChainFold(Fold):

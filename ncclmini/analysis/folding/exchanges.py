@@ -48,7 +48,9 @@ class Exchange:
         pieces, rounds = self.plan.channels, 1 if collective == "send_recv" else call.ranks
         self._blocks = max(1, messages.channels // pieces)  # counting as one those that share a message
         spread = rounds if planner.nodes == 1 else min(rounds, planner.nodes)
-        self.channels = min(messages.channels, spread * pieces)
+        # What the busiest host has to describe. A message to oneself is one copy.
+        calls = {"send_recv": 2, "all_to_all": 2 * rounds - 1}.get(collective, rounds)
+        self.items = max(min(messages.channels, spread * pieces), calls)
 
     def time(self) -> float:
         """The picoseconds from when the blocks start until the last one ends."""

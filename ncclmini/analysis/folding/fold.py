@@ -208,6 +208,6 @@ class Fold:
         for step, alike in groupby(team.steps):
             sources = [self.line(peer, team.rank, group, team.connection) for peer in step.sources]
             targets = [self.line(team.rank, peer, group, team.connection) for peer in step.destinations]
-            slices = self._slicer.moves(step.length, tuple(sources), tuple(targets), is_switch)
+            slices = self._slicer.moves(step.length, tuple(sources), tuple(targets), is_switch, team.together)
             moves += slices * len(list(alike))
         return moves

@@ -13,9 +13,8 @@ LONG = 128  # with so many loops, how the pipeline fills hardly matters beside i
 
 def pipeline_time(fold: Fold, bounds: tuple[int, int] = CHAIN_LOOPS) -> float:
     """Once the pipeline is full, every further loop adds the same time."""
-    fewest, most = min(bounds, CHAIN_LOOPS) if fold.full_loops >= LONG and not fold.is_ideal else bounds
-    moves = sum(len(script.full) for script in fold.scripts)
-    loops = min(fold.full_loops, max(fewest, min(most, MOVES // max(moves, 1))))
+    is_long = fold.full_loops >= LONG and not fold.is_ideal
+    loops = loops_to_rehearse(fold, min(bounds, CHAIN_LOOPS) if is_long else bounds)
     time = fold.run(loops)
     if loops == fold.full_loops:
         return time
@@ -26,6 +25,12 @@ def pipeline_time(fold: Fold, bounds: tuple[int, int] = CHAIN_LOOPS) -> float:
         pace = (_all_through(steady, loops) - _all_through(steady, 1)) / (loops - 1)
     # In a deep pipeline, the way up and the way down may not have met on their shared links yet.
     return time + (fold.full_loops - loops) * max(pace, fold.busiest_in_a_loop())
+
+
+def loops_to_rehearse(fold: Fold, bounds: tuple[int, int]) -> int:
+    fewest, most = bounds
+    moves = sum(len(script.full) for script in fold.scripts)
+    return min(fold.full_loops, max(fewest, min(most, MOVES // max(moves, 1))))
 
 
 def _all_through(scripts: list[Script], loops: int) -> int:

@@ -20,25 +20,32 @@ class Slice(NamedTuple):
 class Slicer:
     def __init__(self, plan: Plan, costs: Costs | None) -> None:
         self._plan, self._costs = plan, costs
-        self._known: dict[tuple[int, int, bool, bool], list[Slice]] = {}
+        self._known: dict[tuple[int, int, bool, bool, int], list[Slice]] = {}
 
     def moves(
-        self, length: int, sources: tuple[Line, ...], destinations: tuple[Line, ...], is_switch: bool = False
+        self,
+        length: int,
+        sources: tuple[Line, ...],
+        destinations: tuple[Line, ...],
+        is_switch: bool = False,
+        together: int = 1,
     ) -> list[Move]:
         """Those of a step of `length` elements."""
         overheads = not destinations or destinations[0].journey.overheads
-        key = length, len(sources) + len(destinations), overheads, is_switch
+        key = length, len(sources) + len(destinations), overheads, is_switch, together
         if key not in self._known:
             self._known[key] = self.slices(*key)
         return [Move(sources, destinations, *one) for one in self._known[key]]
 
-    def slices(self, length: int, peers: int, overheads: bool = True, is_switch: bool = False) -> list[Slice]:
+    def slices(
+        self, length: int, peers: int, overheads: bool = True, is_switch: bool = False, together: int = 1
+    ) -> list[Slice]:
         """Without `overheads` flags are free, and a chunk is one message. A switch keeps up with its links."""
         plan, costs, slices = self._plan, None if is_switch else self._costs, []
         protocol, element_size = plan.protocol, plan.call.element_size
         for index, (start, stop) in enumerate(plan.slotting.slices(length, element_size)):
             size = (stop - start) * element_size
-            busy = to_ps(costs.work_us(protocol, size, plan.threads, peers)) if costs else 0
+            busy = to_ps(costs.work_us(protocol, size, plan.threads, peers, together)) if costs else 0
             if overheads and protocol != "Simple":
                 size = ll.wire_size(size) if protocol == "LL" else ll128.wire_size(size)
             slices.append(Slice(size, busy, int(overheads or not index)))

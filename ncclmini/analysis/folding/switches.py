@@ -6,11 +6,13 @@ from functools import cached_property
 
 from ncclmini.analysis.folding.fold import Fold
 from ncclmini.analysis.folding.itineraries import Itineraries
-from ncclmini.analysis.folding.pipelines import pipeline_time
+from ncclmini.analysis.folding.pipelines import loops_to_rehearse, pipeline_time
 from ncclmini.analysis.folding.symmetry import Group, Symmetry, by_key
 from ncclmini.planning.heads import ADDER, MULTICASTER, NETWORK
 from ncclmini.planning.plan import Plan
 from ncclmini.schedule import Team
+
+NODE_LOOPS = 3, 12
 
 
 def switch_time(itineraries: Itineraries, plan: Plan) -> float:
@@ -20,14 +22,20 @@ def switch_time(itineraries: Itineraries, plan: Plan) -> float:
 
     machines = itineraries.planner.cluster.nodes
     if machines == 1:
-        # The heads get their pieces one after another, so none stands for the rest. But the pace is soon clear.
-        return pipeline_time(WholeFold(itineraries, itineraries.planner.miniature(1), plan), (3, 3))
+        # The heads get their pieces one after another, so none stands for the rest.
+        return _in_one_node(WholeFold(itineraries, itineraries.planner.miniature(1), plan))
     if plan.call.collective == "all_reduce":
         return time_on(min(machines, 2))
     if machines <= 4:
         return time_on(machines)
     two, four = time_on(2), time_on(4)  # every further node adds its blocks
     return four + (machines - 4) * (four - two) / 2
+
+
+def _in_one_node(fold: Fold) -> float:
+    """The first loops crowd the way up and are no guide. Later ones go at the pace of the busiest link or team."""
+    loops = loops_to_rehearse(fold, NODE_LOOPS)
+    return fold.run(loops) + (fold.full_loops - loops) * fold.busiest_in_a_loop()
 
 
 class WholeFold(Fold):

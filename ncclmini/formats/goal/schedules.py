@@ -88,8 +88,8 @@ class ChannelWriter:
     def _work_ns(self, team: Team, step: Step, size: int) -> int:
         if self._costs is None or team.rank != self._launch.rank:  # a switch keeps up with its links
             return 0
-        peers = len(step.sources) + len(step.destinations)
-        return round(1000 * self._costs.work_us(self._plan.protocol, size, self._plan.threads, peers))
+        plan, peers = self._plan, len(step.sources) + len(step.destinations)
+        return round(1000 * self._costs.work_us(plan.protocol, size, plan.threads, peers, team.together))
 
     def _end(self, team: Team, sender: int, receiver: int) -> End:
         launch, plan, actors = self._launch, self._plan, self._launch.planner.actors

@@ -1,0 +1,59 @@
+"""Calls in a row, as nccl-tests times them, overlap along the chain of a Broadcast or a Reduce.
+
+The head of the chain is done first, and starts the next call while this one is still on its way to the tail. So the
+next call hides the time that the chain takes to fill.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from ncclmini.engine.links import time_on
+from ncclmini.engine.trace import Trace
+from ncclmini.planning.call import ROOTED
+from ncclmini.planning.plan import Plan
+from ncclmini.planning.planner import Planner
+from ncclmini.transports.costs import Costs
+from ncclmini.units import PS_PER_US, format_time
+
+CALLS_IN_A_ROW = 20  # what nccl-tests averages by default
+
+
+class Chain(NamedTuple):
+    """In picoseconds: the `tail` of a call, after every team has done its first slice, and the busiest link's work."""
+
+    tail: float
+    busiest: float
+
+    @classmethod
+    def in_trace(cls, trace: Trace) -> "Chain":
+        filled = max(record.end_ps for record in trace.steps if record.number == 0)  # a step is one slice
+        work: dict[str, float] = defaultdict(float)
+        for hop in trace.hops:
+            for link in hop.stage.links if hop.size else ():
+                per_message, per_byte = time_on(link)
+                work[link.name] += per_message + hop.size * per_byte
+        return cls(trace.time_us * PS_PER_US - filled, max(work.values(), default=0.0))
+
+    def in_a_row_us(self, alone_us: float, plan: Plan, costs: Costs) -> float:
+        """The first call takes `alone_us`. Each further one adds what the last rank needs, or the busiest link."""
+        first_slice = max(min(part.count, part.chunk_count) for part in plan.parts) * plan.call.element_size
+        last_rank_us = costs.work_us(plan.protocol, first_slice, plan.threads, 1) + self.tail / PS_PER_US
+        period_us = min(alone_us, max(costs.kernel_us + last_rank_us, self.busiest / PS_PER_US))
+        return period_us + (alone_us - period_us) / CALLS_IN_A_ROW
+
+
+def overlaps(planner: Planner, plan: Plan) -> bool:
+    """Only if all channels take one ring. Otherwise a rank that is early on one is late on another, and must wait."""
+    if plan.call.collective not in ROOTED or plan.algorithm != "Ring" or not plan.parts:
+        return False
+    channels = [part.channel for part in plan.parts]
+    if planner.given:
+        return len({tuple(planner.channels[channel].ring) for channel in channels}) == 1
+    routes = planner.graphs["Ring"].routes
+    return len({tuple(routes[planner.lanes[channel].route].gpus) for channel in channels}) == 1
+
+
+def describe_time(time_us: float, alone_us: float) -> str:
+    if time_us < alone_us:
+        return f"{format_time(time_us)} each in a row ({format_time(alone_us)} alone)"
+    return format_time(time_us)
