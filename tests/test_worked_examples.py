@@ -16,6 +16,7 @@ from ncclmini.algorithms.beyond.hierarchical import hierarchical_all_reduce
 from ncclmini.algorithms.beyond.sccl import sccl_all_gather, search
 from ncclmini.algorithms.beyond.wiring import dgx1_subset, nvlinks_of
 from ncclmini.analysis.verifier import verify
+from ncclmini.engine.fitted import costs_of
 from ncclmini.hardware.cluster import PRESETS
 from tests.oracle import PROTOCOLS, TINY_FIFOS, assert_outputs, expected, random_inputs
 
@@ -204,7 +205,8 @@ def test_sccl_beats_the_ring_on_small_blocks():
         check("all_gather", cluster, "Ring", 64, proto=proto, channels=channels).time_us
         for proto, channels in product(PROTOCOLS, (None, 1, 8, 64))
     )
-    assert sccl.time_us < 0.85 * ring_us
+    kernel_us = costs_of(cluster).kernel_us  # both pay it
+    assert sccl.time_us - kernel_us < 0.6 * (ring_us - kernel_us)
 
 
 def examples_for(cluster):

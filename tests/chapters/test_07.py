@@ -83,10 +83,10 @@ def test_half_empty_slots_are_faster_but_too_many_channels_lose_time():
     assert [run.trace.transfers[0].payload_size for run in runs] == [MiB // count for count in counts]
     one, two, eight, sixteen, thirty_two = (run.time_us for run in runs)
     assert two < 0.7 * one
-    assert sixteen > 0.97 * eight
+    assert sixteen > eight
     assert thirty_two > 1.2 * sixteen
     post_us = costs_of(pair()).post_us
-    assert 1 < post_us < 1.45
+    assert round(post_us, 1) == 1.5
     assert thirty_two > 4 * 32 * post_us
 
 

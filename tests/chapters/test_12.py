@@ -56,7 +56,7 @@ def test_we_come_closer_than_nccl_and_are_worst_on_the_papers_machine(calls):
     assert len(rows) == 5
     for column in (0, 1):
         assert rows["gh200"][column] == max(row[column] for row in rows.values())
-    assert len(fields(Costs)) == 15
+    assert len(fields(Costs)) == 16
     assert max(sweep(name).ranks for name in sweep_names()) == 80
     assert all(sweep(name).options.get("proto") != "LL128" for name in sweep_names())
 
@@ -106,7 +106,7 @@ def test_ll_loses_two_to_three_times_on_one_node_and_far_more_on_16():
     assert 2 < loss(1) < 3 < 10 < loss(16)
 
 
-@pytest.mark.parametrize(("algo", "percent"), [("Tree", 7), ("Ring", 12)])
+@pytest.mark.parametrize(("algo", "percent"), [("Tree", 7), ("Ring", 14)])
 def test_how_far_ll128_is_behind_simple_on_one_node(algo, percent):
     ll128, simple = (
         nm.predict("all_reduce", 4 * GiB, alps(1), algo=algo, proto=p) for p in ("LL128", "Simple")

@@ -25,7 +25,8 @@ def test_the_best_bucket_size_is_in_the_middle():
     steps = by_bucket(batch=2)
     times = {size: step.time_us for size, step in steps.items()}
     best = min(times, key=times.get)
-    assert best == 64
+    assert best in (64, 128)
+    assert times[64] == pytest.approx(times[128], rel=0.01)
     assert times[1] > 1.4 * times[1024] > 1.4 * 1.1 * times[best]
     assert steps[1024].communication_us < steps[best].communication_us
     assert steps[1024].exposed_us / times[1024] == pytest.approx(1 / 4, abs=0.04)

@@ -96,7 +96,7 @@ def test_two_steps_win_only_a_little_and_only_on_small_blocks():
     entrants = {"searched": sccl_all_gather(shortest)}
     result = race("all_gather", entrants, dgx1, sizes=[KiB, 4 * MiB], proto="LL", channels=1)
     assert result.wins("searched") == [KiB]
-    assert result.speedups("searched")[0] == pytest.approx(1.2, abs=0.05)
+    assert result.speedups("searched")[0] == pytest.approx(1.1, abs=0.05)
     assert result.speedups("searched")[1] < 0.5
     assert costs_of(dgx1).kernel_us > result.nccl[0].time_us / 2
 

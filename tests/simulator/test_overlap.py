@@ -43,7 +43,8 @@ def test_calls_on_one_ring_overlap(collective, machines, size, options):
     assert ours.time_us == pytest.approx(expected_us, rel=0.1)
     assert timing.time_us == pytest.approx(expected_us, rel=0.1)
     assert timing.alone_us == pytest.approx(ours.trace.time_us, rel=0.1)
-    assert "each in a row" in repr(ours) and "each in a row" in repr(timing)
+    assert "each in a row" in repr(ours)
+    assert "each in a row" in repr(timing)
 
 
 @pytest.mark.parametrize("machines", [("dgx-1", 1), ("dgx-a100", 2)])

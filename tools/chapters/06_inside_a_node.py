@@ -193,7 +193,8 @@ Fold("After you have tried: the simulator's version of both rules", show_source(
 # %%
 insist = {"NCCL_P2P_LEVEL": "SYS"}
 by_shm, by_p2p = send(far), send(far, env=insist)
-print(f"P2P takes {by_p2p.time_us / by_shm.time_us:.1f} times as long as SHM (simulated, uncalibrated).")
+ratio = by_p2p.trace.time_us / by_shm.trace.time_us
+print(f"P2P takes {ratio:.1f} times as long as SHM (simulated, uncalibrated).")
 
 shm_bytes, p2p_bytes = by_shm.trace.bytes_per_link(), by_p2p.trace.bytes_per_link()
 rows = [[link, format_size(shm_bytes.get(link, 0)), format_size(size)] for link, size in p2p_bytes.items()]

@@ -115,7 +115,7 @@ ways = {"Socket": {"NCCL_IB_DISABLE": 1}, "IB without GDR": PLAIN_RDMA, "IB with
 for way, env in ways.items():
     run = deliver(8 * MiB, env)
     print(f"{way}: logged as {next(iter(run.trace.transports.values()))}")
-    print(f"  8 MiB in {run.time_us:,.0f} µs (simulated)")
+    print(f"  8 MiB in {run.trace.time_us:,.0f} µs (simulated)")
     for number, stage in enumerate(run.trace.copies_per_stage(), 1):
         print(f"  {number}. {stage}")
 nic_roads()
@@ -313,10 +313,10 @@ def slow_spines(seed):
 
 def spine_loads(qps, seed):
     env = {"NCCL_IB_QPS_PER_CONNECTION": qps, "NCCL_IB_SPLIT_DATA_ON_QPS": 1, "NCCL_IB_ADAPTIVE_ROUTING": 0}
-    run = deliver(4 * MiB, env, slow_spines(seed))
-    carried = run.trace.bytes_per_link()
+    trace = deliver(4 * MiB, env, slow_spines(seed)).trace
+    carried = trace.bytes_per_link()
     # A rail is the network that joins the NICs of one number, here each node's NIC 0.
-    return [carried.get(f"leaf 0 of rail 0 → spine {n}", 0) / (4 * MiB) for n in range(4)], run.time_us
+    return [carried.get(f"leaf 0 of rail 0 → spine {n}", 0) / (4 * MiB) for n in range(4)], trace.time_us
 
 
 # %% [markdown]
@@ -448,8 +448,8 @@ check("proxy_channel_limit", most_channels)
 # %% [markdown]
 # <details><summary>After you have tried: does it explain the table?</summary>
 #
-# Yes. `most_channels(4 * MiB, 2, 1.2, 48)` is 18, and without spines the time is clearly worse at 32 channels than at
-# 16.
+# Yes. `most_channels(4 * MiB, 2, 1.5, 48)` is 14. Without spines, the time starts to rise at 16 channels, and is far
+# worse at 32.
 #
 # </details>
 #

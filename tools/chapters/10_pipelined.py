@@ -133,7 +133,8 @@ measured_pair(broadcast, all_reduce, ("Broadcast", "AllReduce"))
 # %% [markdown]
 # A pipeline pays only once it is full. Under Simple, Broadcast's chunk is 512 KiB, so a few MiB shared among several
 # channels give each only a loop or two. With just one loop, the data crosses seven links one after another. That costs
-# 7N/B, four times the AllReduce's 1.75 N/B. The measured Broadcast is at worst 1.5 times as slow.
+# 7N/B, four times the AllReduce's 1.75 N/B. The measured Broadcast is at worst 1.5 times as slow. It helps that the
+# benchmark times calls in a row: the root starts the next while this one is on its way, so the calls form a pipeline too.
 #
 # ## Up and down
 #

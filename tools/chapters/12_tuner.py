@@ -279,8 +279,8 @@ race_table(forced, nodes=[1, 16], sizes=[16 * KiB, 4 * GiB])
 # | The paper measured | Our simulator |
 # |:--|:--|
 # | Tree beats Ring for small calls. | Agrees on 16 nodes, but **not inside one**, where the tree is a chain with as many hops as the ring. |
-# | Inside a node, LL128 is about level with LL when small. | **Disagrees.** Ours takes nearly twice as long. We have no measured sweep that forces LL128, so we know its costs poorly. |
-# | Inside a node, LL128 is 5% behind Simple when large. | Ours is 7 to 12% behind, but **that confirms nothing**: it is because of this finding that we let LL128 copy as fast as Simple. |
+# | Inside a node, LL128 is about level with LL when small. | **Disagrees.** Ours takes over twice as long, much as NCCL's own table expects. We have no measured sweep that forces LL128, so we know its costs poorly. |
+# | Inside a node, LL128 is 5% behind Simple when large. | Ours is 7 to 14% behind, but **that confirms nothing**: it is because of this finding that we let LL128 copy as fast as Simple. |
 # | Between nodes, LL and LL128 fall far behind at gigabytes, and LL128 can even trail LL. | Agrees for LL, but **our LL128 stays close to Simple**. |
 #
 # > **Paper and NCCL.** The authors blame LL128's collapse on its many flags and on stalls, but do not isolate the
@@ -297,8 +297,8 @@ explore(panel, collective=Choice(others, label="Collective"), nodes=Choice([1, 1
 # <details><summary>After you have looked</summary>
 #
 # On 16 nodes our small Broadcast and Reduce are *slowest* under LL. NCCL gives LL one thin channel, and each GPU in our
-# chain waits for a whole chunk before it forwards any. Trust us least here: we time one call, whereas nccl-tests' calls
-# overlap.
+# chain waits for a whole chunk before it forwards any. Trust us least here: we have no measurement of a chain across
+# nodes.
 #
 # </details>
 #
@@ -340,7 +340,7 @@ print(f"Half of the errors exceed {median:.2f}, a tenth exceed {tail:.2f}, and t
 # **NCCL's own estimate is often far off**, and mostly too hopeful. It does best on huge calls, where only the wires matter. (The
 # sweeps come from several NCCL versions, and the model from 2.28.9.)
 #
-# Does the simulator do better? It has fifteen costs for each machine, such as a fence's time, fitted to these very
+# Does the simulator do better? It has sixteen costs for each machine, such as a fence's time, fitted to these very
 # sweeps. So here each sweep is predicted with costs fitted to the others. Half of the errors exceed the *median*, and a
 # tenth the *90th percentile*.
 

@@ -154,7 +154,7 @@ bucket_curve(steps)
 # same, because every call pays the fixed cost again. Once the calls outlast the backward pass, a queue forms. On the
 # right the calls are at their cheapest, but they start too late.
 #
-# So **the best bucket size is in the middle**, here at 64 MiB. (The curve has flat stretches because arrays are never
+# So **the best bucket size is in the middle**, here at 64 or 128 MiB. (The curve has flat stretches because arrays are never
 # split, so that two limits can give the same number of calls.)
 #
 # ### Exercise 2: When does the step end?
@@ -435,7 +435,7 @@ compare_steps("Tensor degree", by_degree)
 
 # %% [markdown]
 # Each of these calls holds up the next half of a layer, and it grows with the batch. So even at degree 8, on NVLink,
-# nearly a third of the step is exposed. At 32 a set spans four nodes, and waits for longer than it works. This is why
+# over a quarter of the step is exposed. At 32 a set spans four nodes, and waits for longer than it works. This is why
 # tensor parallelism usually stays within a node.
 #
 # Memory rises again in the last rows because our batch grows, and some activations stay whole on every GPU. The calls'

@@ -402,7 +402,7 @@ Table(
 )
 
 # %% [markdown]
-# Starting the kernel costs more than all the ring's hops together, so saving five of them makes us only 1.2 times as
+# Starting the kernel costs more than all the ring's hops together, so saving five of them makes us only about 1.1 times as
 # fast. On large blocks, LL and one channel are a handicap. But even with Simple and twelve, the schedule loses. We asked
 # only for few steps, and that is all that we got.
 #
