@@ -137,6 +137,7 @@ class Kernel:
                 payload = self._compute(team, step, start, stop, received) if size else NO_BYTES
                 for pipe in destinations:
                     pipe.send(protocol, payload, slots, step.chunk, first, self._registered, busy)
+                del received, payload  # or hundreds of waiting teams would each hold on to two slices
                 if busy:
                     yield busy
                 for pipe in sources:
