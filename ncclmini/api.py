@@ -128,7 +128,7 @@ def run(
     raise_if_stuck(world)
     time_us = engine.trace.time_us
     if engine.costs and overlaps(planner, chosen):
-        time_us = Chain.in_trace(engine.trace).in_a_row_us(time_us, chosen, engine.costs)
+        time_us = Chain.in_trace(engine.trace).in_a_row_us(time_us, planner, chosen, engine.costs)
     pace_us = HostCosts.of(planner, engine.costs).pace_us(most_items, cluster.gpus_per_node)
     return Run(outputs, max(time_us, pace_us), chosen, engine.trace, cluster)
 

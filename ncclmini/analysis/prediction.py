@@ -138,6 +138,6 @@ def timing_with(
     if not (costs and items):
         return Timing(collective, call.size, time_us, plan, planner.cluster, time_us)
     alone_us = costs.kernel_us + time_us
-    time_us = chain.in_a_row_us(alone_us, plan, costs) if chain else alone_us
+    time_us = chain.in_a_row_us(alone_us, planner, plan, costs) if chain else alone_us
     pace_us = HostCosts.of(planner, costs).pace_us(items, planner.cluster.gpus_per_node)
     return Timing(collective, call.size, max(time_us, pace_us), plan, planner.cluster, max(alone_us, pace_us))

@@ -5,13 +5,16 @@ next call hides the time that the chain takes to fill.
 """
 
 from collections import defaultdict
+from itertools import pairwise
 from typing import NamedTuple
 
-from ncclmini.engine.links import time_on
+from ncclmini.engine.links import latency_of, time_on
 from ncclmini.engine.trace import Trace
 from ncclmini.planning.call import ROOTED
 from ncclmini.planning.plan import Plan
 from ncclmini.planning.planner import Planner
+from ncclmini.protocols import PROTOCOLS
+from ncclmini.transports import Wiring
 from ncclmini.transports.costs import Costs
 from ncclmini.units import PS_PER_US, format_time
 
@@ -29,17 +32,34 @@ class Chain(NamedTuple):
         filled = max(record.end_ps for record in trace.steps if record.number == 0)  # a step is one slice
         work: dict[str, float] = defaultdict(float)
         for hop in trace.hops:
-            for link in hop.stage.links if hop.size else ():
+            for link in hop.stage.links:
                 per_message, per_byte = time_on(link)
                 work[link.name] += per_message + hop.size * per_byte
         return cls(trace.time_us * PS_PER_US - filled, max(work.values(), default=0.0))
 
-    def in_a_row_us(self, alone_us: float, plan: Plan, costs: Costs) -> float:
+    def in_a_row_us(self, alone_us: float, planner: Planner, plan: Plan, costs: Costs) -> float:
         """The first call takes `alone_us`. Each further one adds what the last rank needs, or the busiest link."""
         first_slice = max(min(part.count, part.chunk_count) for part in plan.parts) * plan.call.element_size
         last_rank_us = costs.work_us(plan.protocol, first_slice, plan.threads, 1) + self.tail / PS_PER_US
-        period_us = min(alone_us, max(costs.kernel_us + last_rank_us, self.busiest / PS_PER_US))
+        last_rank_us += costs.kernel_us + _fetching_us(planner, plan, costs, first_slice)
+        period_us = min(alone_us, max(last_rank_us, self.busiest / PS_PER_US))
         return period_us + (alone_us - period_us) / CALLS_IN_A_ROW
+
+
+def _fetching_us(planner: Planner, plan: Plan, costs: Costs, size: int) -> float:
+    """Inside a node the next call's first slices are already in the FIFO. A proxy asks only once the call begins."""
+    small = planner if planner.given else planner.miniature(min(planner.cluster.nodes, 2))
+    channel = plan.parts[0].channel
+    ring = (small.channels[channel] if small.given else small.channel_of(small.lanes[channel])).ring
+    hop = next((ends for ends in pairwise(ring) if small.needs_network(*ends)), None)
+    if hop is None:
+        return 0.0
+    itinerary = Wiring(small, "overlap", costs).way(*hop, channel, "Ring", "").itinerary(plan.protocol)
+    wire_size, time_ps = PROTOCOLS[plan.protocol].wire_size(size), 0.0
+    for stage in itinerary.stages[max(itinerary.gates) :]:
+        each = [per_message + wire_size * per_byte for per_message, per_byte in map(time_on, stage.links)]
+        time_ps += latency_of(stage) + plan.channels * max(each, default=0)
+    return itinerary.credit_us + time_ps / PS_PER_US
 
 
 def overlaps(planner: Planner, plan: Plan) -> bool:

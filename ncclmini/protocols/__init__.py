@@ -12,11 +12,12 @@ class Protocol(NamedTuple):
 
     write: Callable[[Connection, Bytes], Bytes]
     poll: Callable[[Connection, int, int], Bytes | None]
+    wire_size: Callable[[int], int]
     fenced: bool  # the sender follows the data with a fence and a new tail
 
 
 PROTOCOLS = {
-    "Simple": Protocol(simple.write, simple.poll, fenced=True),
-    "LL": Protocol(ll.write, ll.poll, fenced=False),
-    "LL128": Protocol(ll128.write, ll128.poll, fenced=False),
+    "Simple": Protocol(simple.write, simple.poll, lambda size: size, fenced=True),
+    "LL": Protocol(ll.write, ll.poll, ll.wire_size, fenced=False),
+    "LL128": Protocol(ll128.write, ll128.poll, ll128.wire_size, fenced=False),
 }

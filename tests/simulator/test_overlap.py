@@ -33,6 +33,10 @@ def run(collective, size, cluster, **options):
         pytest.param(("dgx-a100", 1), 32 * KiB, {}, id="one slice"),
         pytest.param(("dgx-h100", 1), MiB, {"channels": 2, "proto": "Simple"}, id="the blocks set the pace"),
         pytest.param(("h100-tcp", 4), MiB, {}, id="the network sets the pace"),
+        pytest.param(("gh200", 4, 1), 8 * KiB, {"proto": "LL"}, id="each call waits to be cleared to send"),
+        pytest.param(
+            ("dgx-h100", 6, 1), MiB, {"channels": 2, "proto": "Simple"}, id="and for its first slices"
+        ),
     ],
 )
 def test_calls_on_one_ring_overlap(collective, machines, size, options):

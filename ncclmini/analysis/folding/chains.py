@@ -23,7 +23,8 @@ def chain_time(itineraries: Itineraries, plan: Plan) -> tuple[float, Chain]:
     fold = ChainFold(itineraries, itineraries.planner.miniature(kept), plan)
     time = pipeline_time(fold)
     filled = max(end for script in fold.scripts for end in script.ends[:1])
-    work = fold.full_loops * fold.busiest_in_a_loop() + busiest(script.last for script in fold.scripts)
+    skipped = max(0, fold.full_loops - 2)  # the channels' last loops differ
+    work = skipped * fold.busiest_in_a_loop() + busiest(fold.moves(one, skipped) for one in fold.scripts)
     further = (machines - kept) * fold.delay_per_machine() if machines > kept else 0
     return time + further, Chain(time - filled, work)
 

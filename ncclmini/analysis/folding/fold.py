@@ -161,9 +161,11 @@ class Fold:
         """Rehearse so many full loops, and then the last. A channel with less work than others skips as many."""
         skipped, batch = self.full_loops - full_loops, self.rehearsal.batch()
         for script in self.scripts:
-            own = max(0, self.loops_in(script.group.part) - skipped)
-            script.ends = batch.team(script.full * own + script.last)
+            script.ends = batch.team(self.moves(script, skipped))
         return self.rehearsal.run()
+
+    def moves(self, script: Script, skipped_loops: int) -> list[Move]:
+        return script.full * max(0, self.loops_in(script.group.part) - skipped_loops) + script.last
 
     def steady(self, loops: int) -> list[Script]:
         """After the rehearsal: the teams that went through so many full loops, and so show a pace."""

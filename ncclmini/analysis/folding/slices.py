@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ncclmini.analysis.folding.rehearsal import Line, Move
 from ncclmini.planning.plan import Plan
-from ncclmini.protocols import ll, ll128
+from ncclmini.protocols import PROTOCOLS
 from ncclmini.transports.costs import Costs
 from ncclmini.units import to_ps
 
@@ -46,7 +46,7 @@ class Slicer:
         for index, (start, stop) in enumerate(plan.slotting.slices(length, element_size)):
             size = (stop - start) * element_size
             busy = to_ps(costs.work_us(protocol, size, plan.threads, peers, together)) if costs else 0
-            if overheads and protocol != "Simple":
-                size = ll.wire_size(size) if protocol == "LL" else ll128.wire_size(size)
+            if overheads:
+                size = PROTOCOLS[protocol].wire_size(size)
             slices.append(Slice(size, busy, int(overheads or not index)))
         return slices
