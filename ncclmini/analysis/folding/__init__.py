@@ -10,6 +10,7 @@ from ncclmini.analysis.folding.pat import pat_time
 from ncclmini.analysis.folding.rings import ring_time
 from ncclmini.analysis.folding.switches import switch_time
 from ncclmini.analysis.folding.trees import tree_time
+from ncclmini.analysis.folding.unfolded import needs_no_folding, unfolded_time
 from ncclmini.planning.call import ROOTED
 from ncclmini.planning.plan import Plan
 
@@ -19,6 +20,8 @@ def folded_time(itineraries: Itineraries, plan: Plan) -> float:
     match plan.algorithm:
         case "Ring" if plan.call.collective in ROOTED:
             return chain_time(itineraries, plan)[0]
+        case "Ring" | "Tree" if needs_no_folding(itineraries, plan):
+            return unfolded_time(itineraries, plan)
         case "Ring":
             return ring_time(itineraries, plan)
         case "Tree" | "NVLSTree":

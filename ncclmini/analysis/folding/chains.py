@@ -2,26 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
 from ncclmini.analysis.folding.fold import Edge, Fold
 from ncclmini.analysis.folding.itineraries import Itineraries
-from ncclmini.analysis.folding.pipelines import pipeline_time
+from ncclmini.analysis.folding.pipelines import CHAIN_LOOPS, pipeline_time
 from ncclmini.analysis.folding.rehearsal import busiest
 from ncclmini.analysis.folding.rings import hops_of_ring
-from ncclmini.analysis.folding.symmetry import Group
+from ncclmini.analysis.folding.symmetry import Group, Symmetry, each_alone
 from ncclmini.engine.overlap import Chain
 from ncclmini.planning.plan import Plan
 from ncclmini.units import round_up
 
 FEWEST_MACHINES = 4  # the root's, where the chain starts and may end, and three that it passes through
 FEWEST_RANKS = 16  # channels that set out together drift apart, and then get in each other's way less
+EVERY_CHANNEL_MOVES = 600  # up to so many, no channel has to stand for another
 
 
 def chain_time(itineraries: Itineraries, plan: Plan) -> tuple[float, Chain]:
     machines = itineraries.planner.cluster.nodes
     kept = min(machines, max(FEWEST_MACHINES, round_up(FEWEST_RANKS // itineraries.gpus_per_machine, 2)))
     fold = ChainFold(itineraries, itineraries.planner.miniature(kept), plan)
-    time = pipeline_time(fold)
+    time = pipeline_time(fold, CHAIN_LOOPS)
     filled = max(end for script in fold.scripts for end in script.ends[:1])
     skipped = max(0, fold.full_loops - 2)  # the channels' last loops differ
     work = skipped * fold.busiest_in_a_loop() + busiest(fold.moves(one, skipped) for one in fold.scripts)
@@ -30,9 +32,16 @@ def chain_time(itineraries: Itineraries, plan: Plan) -> tuple[float, Chain]:
 
 
 class ChainFold(Fold):
-    """The root is at another place in each ring, and that is ignored in telling channels apart."""
+    """The root is at another place in each ring. That tells channels apart only if all can be rehearsed."""
 
     exact_channels = 7
+
+    @cached_property
+    def symmetry(self) -> Symmetry:
+        loops = min(CHAIN_LOOPS[0], max(map(self.loops_in, self.plan.parts))) + 1
+        if self.plan.channels * len(self.small.gpus) * loops <= EVERY_CHANNEL_MOVES:
+            return each_alone(self.plan)
+        return super().symmetry
 
     def hops(self, channel: int) -> Sequence[Edge]:
         hops = hops_of_ring(self.small, channel, 1)

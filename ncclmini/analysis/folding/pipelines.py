@@ -5,16 +5,17 @@ from ncclmini.analysis.folding.fold import Fold, Script
 MOVES = 1800  # about as many as a slider can wait for
 
 # The fewest and the most loops to rehearse. A FIFO holds eight, so a pipeline takes longer than that to fill.
-CHAIN_LOOPS = 12, 12
+FEW_LOOPS = 12, 12
+CHAIN_LOOPS = 12, 40
 TREE_LOOPS = 16, 32
 IDEAL_LOOPS = 32, 128  # where ports take turns, a pattern takes longer to settle
 LONG = 128  # with so many loops, how the pipeline fills hardly matters beside its pace
 
 
-def pipeline_time(fold: Fold, bounds: tuple[int, int] = CHAIN_LOOPS) -> float:
+def pipeline_time(fold: Fold, bounds: tuple[int, int] = FEW_LOOPS) -> float:
     """Once the pipeline is full, every further loop adds the same time."""
     is_long = fold.full_loops >= LONG and not fold.is_ideal
-    loops = loops_to_rehearse(fold, min(bounds, CHAIN_LOOPS) if is_long else bounds)
+    loops = loops_to_rehearse(fold, min(bounds, FEW_LOOPS) if is_long else bounds)
     time = fold.run(loops)
     if loops == fold.full_loops:
         return time
