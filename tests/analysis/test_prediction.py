@@ -89,6 +89,11 @@ def test_other_collectives_agree_with_the_engine(collective, seed):
         ("gather", 1_000_000, ("h100-tcp", 3), ROUGH, {"env": {"NCCL_P2P_NET_CHUNKSIZE": "32768"}}),
         ("all_gather", 64, ("h100-tcp", 140), ROUGH, {"algo": "PAT"}),
         ("reduce_scatter", 5000, ("h100-tcp", 7), ROUGH, {"algo": "PAT"}),
+        # Channels that no other can stand for: one with smaller chunks, uneven ones, and the root at other places
+        ("all_reduce", 355_860, ("gh200", 1, 2), CLOSE, {"algo": "Tree", "proto": "LL128"}),
+        ("all_reduce", 1053, ("dgx-h100", 11, 1), CLOSE, {"algo": "Tree", "proto": "LL128"}),
+        ("all_reduce", 3414, ("pcie-box-4", 11, 1), CLOSE, {"algo": "Ring", "proto": "LL", "channels": 3}),
+        ("broadcast", 105_580, ("dgx-h100", 2, 2), ROUGH, {"proto": "LL128", "root": 1}),
         # Switches that reduce
         ("all_reduce", 8192, ("dgx-h100", 1), ROUGH, {"algo": "NVLS"}),
         ("all_reduce", 300_000, ("dgx-h100", 1), ROUGH, {"algo": "NVLS", "env": {"NCCL_MAX_CTAS": "1"}}),

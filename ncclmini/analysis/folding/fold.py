@@ -22,6 +22,8 @@ from ncclmini.units import ceil_div
 
 Edge = tuple[int, int]  # a sender and a receiver
 
+MOST_BLOCKS = 400  # one odd channel can leave no two alike, and more would then take too long
+
 
 @dataclass
 class Script:
@@ -111,8 +113,11 @@ class Fold:
         used, routes = plan.parts[-1].channel + 1, len({lane.route for lane in lanes})
         count = used if used <= self.exact_channels else routes if used <= routes else len(lanes)
         # Among a few, a last channel with less to do matters too much to be taken for one of the others.
-        is_odd = plan.parts[-1].count != plan.parts[0].count
-        odd_one = used - 1 if is_odd and used <= max(4, self.exact_channels) else None
+        # So does one with smaller chunks, even among many: it has more loops, and may end last.
+        first, last = plan.parts[0], plan.parts[-1]
+        has_less = last.count != first.count and used <= max(4, self.exact_channels)
+        has_more = self.loops_in(last) > self.loops_in(first) and used * len(self.small.gpus) <= MOST_BLOCKS
+        odd_one = used - 1 if has_less or has_more else None
         key = plan.algorithm, plan.protocol, plan.call.collective, plan.call.root, count
         survey = self.itineraries.remember(("survey", key), lambda: Survey(map(self._hops_of, range(count))))
         largest = self._largest_slice()
