@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from operator import index
 from typing import NamedTuple
 
 from ncclmini.errors import InvalidUsage
@@ -47,7 +48,7 @@ class Loop:
         cut into one chunk per rank, on 16-byte boundaries, so the last chunks can be short or empty.
         """
         ranks = self.call.ranks
-        position %= ranks
+        position = _checked(position) % ranks
         if self.call.blocks > 1:
             return self.block(self.ring[position])
         length = round_up(ceil_div(len(self.elements), ranks), 16 // self.call.element_size)
@@ -59,7 +60,7 @@ class Loop:
             raise InvalidUsage(
                 f"{self.call.nccl_name} has no blocks. Use loop.chunk(position) or loop.whole."
             )
-        if not 0 <= owner < self.call.ranks:
+        if not 0 <= _checked(owner) < self.call.ranks:
             last = self.call.ranks - 1
             raise InvalidUsage(
                 f"Block {owner} does not exist: they run from 0 to {last}. Did you forget % k?"
@@ -102,6 +103,15 @@ class Loop:
     @cached_property
     def _has_buffers(self) -> tuple[bool, bool]:
         return self.call.has_input(self.rank), self.call.has_output(self.rank)
+
+
+def _checked(number: int) -> int:
+    try:
+        return index(number)
+    except TypeError:
+        raise InvalidUsage(
+            f"Chunks and blocks have whole numbers, not {number!r}. To divide, use //."
+        ) from None
 
 
 @lru_cache(maxsize=4096)

@@ -66,6 +66,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(argv: Sequence[str] | None) -> None:
     parser = _parser()
     arguments = parser.parse_args(argv)
+    if arguments.version:
+        from importlib.metadata import version  # slow to import
+
+        print(parser.prog, version("ncclmini"))
+        return
     if arguments.command is None:
         parser.print_help()
         return
@@ -79,6 +84,7 @@ def _run(argv: Sequence[str] | None) -> None:
 def _parser() -> ArgumentParser:
     # Without abbreviations, a new flag cannot break a script that worked.
     parser = _Parser(prog="ncclmini", description="A small NCCL on simulated GPUs.", allow_abbrev=False)
+    parser.add_argument("--version", action="store_true", help="print the installed version")
     commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
     for name, command in COMMANDS.items():
         command.add_arguments(

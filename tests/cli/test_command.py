@@ -28,6 +28,11 @@ def test_the_installed_script_is_main():
     assert resolve_name(project["scripts"]["ncclmini"]) is main
 
 
+def test_the_version_is_the_projects(output_of):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    assert output_of("--version") == f"ncclmini {project['version']}\n"
+
+
 def test_python_m_passes_on_the_exit_code():
     done = as_module("prf")
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)

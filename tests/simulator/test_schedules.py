@@ -149,6 +149,8 @@ def two_teams_one_fifo(rank, loop):
         ("all_gather", lambda rank, loop: rank.send(loop.chunk(1)), "only its own block"),
         ("all_gather", lambda rank, loop: rank.recv_reduce_send(loop.chunk(0)), "no operator"),
         ("all_gather", lambda rank, loop: rank.recv(loop.block(2)), "Block 2 does not exist"),
+        ("all_gather", lambda rank, loop: rank.recv(loop.block(rank.size / 2)), "not 1.0. To divide, use //"),
+        ("all_reduce", lambda rank, loop: rank.send(loop.chunk(rank.size / 2)), "not 1.0. To divide, use //"),
         ("broadcast", lambda rank, loop: rank.send(loop.whole), "only the root"),
     ],
 )
