@@ -76,8 +76,8 @@ def test_on_real_h100s_wrong_estimates_give_the_right_choice():
     assert [row[:2] for row in real_picks_table().rows if row[-1]] == [["2", "Ring"], ["6", "NVLS"]]
 
 
-@pytest.mark.parametrize("nodes", [1, 16])
-def test_the_tuner_typically_loses_next_to_nothing(nodes):
+@pytest.mark.parametrize(("nodes", "worst_slip"), [(1, 1.1), (2, 2.9), (16, 1.1)])
+def test_the_tuner_typically_loses_next_to_nothing(nodes, worst_slip):
     def slowdown(size):
         times = [nm.predict("all_reduce", size, alps(nodes), algo=a, proto=p).time_us for a, p in SIX]
         return nm.predict("all_reduce", size, alps(nodes)).time_us / min(times)
@@ -87,6 +87,7 @@ def test_the_tuner_typically_loses_next_to_nothing(nodes):
 
     slowdowns = [slowdown(size) for size in SIZES]
     assert np.median(slowdowns) < 1.02
+    assert round(max(slowdowns), 1) == worst_slip
     worst_size = SIZES[np.argmax(slowdowns)]
     picks = [str(nm.plan("all_reduce", size, alps(nodes))).split(": ")[1].split(", ")[:2] for size in SIZES]
     at = SIZES.index(worst_size)
@@ -209,11 +210,15 @@ def test_slingshot_has_a_spike_that_the_simulator_lacks():
     assert round(times[MiB] / times[2 * MiB]) == 7
     one, two = (nm.predict("all_reduce", n, real.cluster).time_us for n in (MiB, 2 * MiB))
     assert one < 1.2 * two
+    assert 1.7 < nm.predict("all_reduce", KiB, real.cluster).time_us / times[KiB] < 2
 
 
 def test_a_small_ll_broadcast_gets_one_thin_channel():
     plan = nm.plan("broadcast", 16 * KiB, alps(16), proto="LL")
     assert (plan.channels, plan.threads) == (1, 96)
+    ll, *others = (nm.predict("broadcast", 64 * KiB, alps(16), proto=p) for p in ("LL", "LL128", "Simple"))
+    assert ll.plan.channels == 1
+    assert all(3 * ll.time_us < other.time_us == other.alone_us < ll.alone_us for other in others)
 
 
 def test_on_100_000_gpus_all_reduce_hardly_changes_and_all_gather_pays_for_every_hop():
@@ -223,6 +228,8 @@ def test_on_100_000_gpus_all_reduce_hardly_changes_and_all_gather_pays_for_every
     )
     gathers = {n: nm.predict("all_gather", n, many) for n in (16 * KiB, 4 * MiB, GiB)}
     assert all(gathers[n].plan.algorithm == "Ring" and gathers[n].time_us > 1e5 for n in (4 * MiB, GiB))
+    assert gathers[4 * MiB].time_us == pytest.approx(150_000, rel=0.05)
+    assert 80 < gathers[GiB].time_us / nm.predict("all_gather", GiB, few).time_us < 130
     assert "AllGather of 1 GiB on 100,000 GPUs" in forecast(gathers, GiB, 1.3).text()
     with pytest.raises(InvalidArgument, match="Choose a larger size"):
         forecast(gathers, 16 * KiB, 1.3)

@@ -36,6 +36,9 @@ def test_the_best_bucket_size_is_in_the_middle():
 def test_a_larger_batch_flattens_the_left_of_the_curve():
     steps = by_bucket(batch=8)
     assert steps[1].time_us < 1.03 * min(step.time_us for step in steps.values())
+    for batch, good in ((1, [128, 256]), (8, [2**n for n in range(10)])):
+        times = {size: step.time_us for size, step in by_bucket(batch).items()}
+        assert [size for size in times if times[size] < 1.05 * min(times.values())] == good
 
 
 def test_fsdp_needs_a_tenth_of_the_memory_for_little_more_time():
@@ -51,7 +54,7 @@ def test_fsdp_against_the_speed_of_the_nics():
         cluster = nm.Cluster.preset("dgx-h100", nodes=8, nic_gbps=gbps)
         return training_step(MEDIUM, cluster, sharding="fsdp", batch=batch)
 
-    assert step(400).communication_us / step(200).communication_us == pytest.approx(3 / 4, abs=0.04)
+    assert step(400).communication_us / step(200).communication_us == pytest.approx(4 / 5, abs=0.02)
     assert step(400).time_us / step(200).time_us == pytest.approx(0.99, abs=0.005)
     assert 1.7 < step(100).time_us / step(200).time_us < 2
     assert step(100, batch=4).exposed_us < 0.05 * step(100, batch=4).time_us

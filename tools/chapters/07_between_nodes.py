@@ -359,7 +359,7 @@ check("busiest_spine", busiest_share)
 
 # %% [markdown]
 # Compare your `busiest_share(4, 4)` with the simulator's average over twenty seeds. Chance can part them by about twice
-# the ± figure.
+# the ± figure, and these twenty are lucky for four QPs.
 
 # %%
 rows = []
@@ -371,8 +371,8 @@ for qps in (1, 2, 4, 8, 32):
 Table(["QPs", "Busiest spine's share", "Mean time (µs)", "Worst (µs)"], rows, "Simulated")
 
 # %% [markdown]
-# On average four QPs buy about a factor of two, but with the worst seed only about 1.3.
-# A collective waits for its slowest connection, so a large job feels the worst case.
+# On average four QPs buy about a factor of two, but with the worst of our seeds only about 1.3. One connection in 64
+# has all four on one spine, and gains nothing. A collective waits for its slowest connection, so a large job waits for that one.
 #
 # ## Optional: a small message in a long queue
 #
@@ -423,7 +423,8 @@ Table(columns, rows, "Rank 0 (simulated)")
 # cannot keep the NIC busy alone. Over the spines, each channel also brings another throw of the hash.
 #
 # What costs is the *number* of messages, since the proxy spends a fixed time posting each. It can post the next while
-# the NIC is busy with a large one. With small ones, the NIC waits for the CPU.
+# the NIC is busy with a large one. With small ones, the NIC waits for the CPU. (Over the slow spines that stays
+# hidden, because the network is slower still.)
 #
 # > **Paper and NCCL.** The paper warns against part-filling a 512 KiB network FIFO. That is the size of one *slot*, and
 # > the FIFO has 4 MiB (`src/init.cc`, `src/transport/net.cc`).

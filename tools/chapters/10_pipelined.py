@@ -335,8 +335,8 @@ explore(
 # N/B at the opening setting. The ring pays α in every loop too, but less often, since under Simple its chunks grow to
 # 2 MiB.
 #
-# So smaller chunks cut both ways. They fill the pipeline sooner, which moves the crossing right for 32 ranks. And they
-# pay α more often, which moves it left for 512.
+# So smaller chunks cut both ways. They fill the pipeline sooner, but they pay α more often. At α = 1 µs, going from
+# 128 to 32 KiB moves the crossing right for 32 ranks, and left for 512.
 #
 # NCCL makes a similar estimate for every call ([chapter 12](12_tuner.ipynb)). Here it is for a tiny buffer on nodes of eight H100s, beside our simulator's time:
 
@@ -353,7 +353,7 @@ Table(columns, rows, "AllReduce of 8 bytes under LL, in µs")
 # NCCL's estimate for a ring of 512 is the millisecond that we began with. Our simulator's times are longer, but it
 # agrees on the winner.
 #
-# NCCL's tree is deeper than ours, because inside a node it is a chain, in which a GPU sends N up and N down. On a
+# With several GPUs in a node, the tree is deeper than the one we drew, because inside a node it is a chain, in which a GPU sends N up and N down. On a
 # single node, then, a large Tree AllReduce should take 2N/B. We can test that: take B from a measured ring on six
 # H100s, and predict the same source's measured tree on four.
 

@@ -449,9 +449,10 @@ check("pxn_route", pxn_route)
 #
 # </details>
 #
-# <details><summary>Why does NVLS help on one or two nodes, but not on four?</summary>
+# <details><summary>Why does NVLS help on one or two nodes, but hardly on four?</summary>
 #
-# Across nodes, plain NVLS needs SHARP in the network. Without it there is only NVLS Tree, which halves the NICs' load on two nodes and no more.
+# Across nodes, plain NVLS needs SHARP in the network. Without it there is only NVLS Tree, which halves the NICs' load on two nodes.
+# From four on, its busiest node sends about as much as a ring's, so little of the gain is left.
 # ([Asked on GitHub](https://github.com/NVIDIA/nccl/issues/1221); the answer comes from NCCL's cost model.)
 #
 # </details>

@@ -96,8 +96,8 @@ check("tuner_choice", tuner_choice)
 # Nothing in the table is timed on your machine. NCCL counts bytes and hops, as you have learnt to.
 #
 # Bytes give the bandwidth. A node's four NICs are planned at 24 GB/s each, or 96 together, and a ring of 64 GPUs pushes
-# 2(k − 1)N/k = 1.97 N through them. So Ring/Simple gets 96 ÷ 1.97, about 49 GB/s. LL128 keeps 92% of that, and LL at
-# most half. A tree's busiest node sends 2N, which would give 48 GB/s, and NCCL credits this tree with 78% of that.
+# 2(k − 1)N/k = 1.97 N through them. So Ring/Simple gets 96 ÷ 1.97, about 49 GB/s. LL128 keeps 92% of that. LL would keep
+# half, but NCCL caps it lower, at what it expects of chapter 07's proxy. A tree's busiest node sends 2N, which would give 48 GB/s, and NCCL credits this tree with 78% of that.
 #
 # Hops give the latency. A call pays a fixed `base`, and then `inside` for each hop within a node and `between` for each
 # across the network, along its longest path. Here those are 6.6, 1 and 2.7 µs for Ring/LL, and 6.8, 0.6 and 5 for
@@ -296,14 +296,15 @@ explore(panel, collective=Choice(others, label="Collective"), nodes=Choice([1, 1
 # %% [markdown]
 # <details><summary>After you have looked</summary>
 #
-# On 16 nodes our small Broadcast and Reduce are *slowest* under LL. NCCL gives LL one thin channel, and each GPU in our
-# chain waits for a whole chunk before it forwards any. Trust us least here: we have no measurement of a chain across
-# nodes.
+# On 16 nodes, our Broadcast and Reduce of 16 KiB are *slowest* under LL, to which NCCL gives only 96 threads. At
+# 64 KiB LL is far ahead. It still has one channel, so calls in a row overlap along one chain, as in chapter 10. The
+# others have several chains, and a GPU that is early in one is late in another. Trust us least here: we have no
+# measurement of a chain across nodes.
 #
 # </details>
 #
-# Here is the real Alps, in published sweeps that left the choice to NCCL. Our costs were fitted to these, so expect a
-# flattering likeness.
+# Here is the real Alps, in published sweeps that left the choice to NCCL. Our costs were fitted to these, which
+# flatters us.
 
 
 # %%
@@ -318,8 +319,9 @@ explore(
 )
 
 # %% [markdown]
-# On one node, all is smooth. But across Slingshot, the network of Alps, the measurements have steps and spikes: on four
-# nodes, 1 MiB took seven times as long as 2 MiB. Nothing in our simulator explains that.
+# On one node, all is smooth. Across Slingshot, the network of Alps, large calls match, but our smallest take nearly
+# twice the measured time. And the measurements have steps and spikes: on four nodes, 1 MiB took seven times as long as
+# 2 MiB. Nothing in our simulator explains that. (Our own bumps are where the tuner changes its mind.)
 #
 # ## How good is the estimate?
 #
@@ -348,7 +350,7 @@ print(f"Half of the errors exceed {median:.2f}, a tenth exceed {tail:.2f}, and t
 error_table(calls)
 
 # %% [markdown]
-# We come closer, but the race is not fair: we designed the simulator with all these sweeps in view. And our worst machine is the paper's own, `gh200`.
+# We come closer, except in the median on `dgx-1`, but the race is not fair: we designed the simulator with all these sweeps in view. And our worst machine is the paper's own, `gh200`.
 #
 # ## Does the tuner choose badly, then?
 #
@@ -379,21 +381,21 @@ def safety_margin(table, size):
 check("safety_margin", safety_margin)
 
 # %% [markdown]
-# In our opening table that e is only 1.13, less than the typical error. So the tuner must sometimes back a loser. We
+# Going by the estimates in our opening table, that e is only 1.13, less than the typical error. So the tuner must sometimes back a loser. We
 # have no real sweep of all six candidates, so the simulator must judge, on the machine that it knows least well.
 #
 # > **Predict.** At a typical size, how much slower than the best candidate is the tuner's pick? And at its worst size?
 
 # %%
-slowdown_table(forced, nodes=[1, 16], sizes=SIZES)
+slowdown_table(forced, nodes=[1, 2, 16], sizes=SIZES)
 
 # %% [markdown]
 # A typical pick loses next to nothing. The worst slips come near a crossover, where the tuner changes its mind too
-# early or too late. Forcing Tree/LL128 looks about as good on 16 nodes, but on one it can take over twice as long as
-# the best.
+# early or too late. One can be costly: on two nodes, its Ring/LL at 256 KiB takes nearly three times as long as the
+# best. Forcing Tree/LL128 looks as good or better across nodes, but on one node it can lose just as much.
 #
 # How can so poor a clock be so good a judge? An error that all the candidates share, such as an overrated link, leaves
-# their order alone. The disastrous candidates are too far behind to win by mistake. And a close call is cheap to lose,
+# their order alone. A candidate that is ten times too slow seldom wins by mistake. And a close call is cheap to lose,
 # provided that both estimates err alike.
 #
 # What hurts is a large error in one candidate alone, as the spikes on Slingshot may be. So the paper's advice stands:
@@ -401,7 +403,7 @@ slowdown_table(forced, nodes=[1, 16], sizes=SIZES)
 #
 # ## How long on my cluster?
 #
-# > **Predict.** You AllReduce 1 GiB on 64 H100s, and then on 100,000. Does the time grow hardly at all, tenfold or a thousandfold? What about an AllGather
+# > **Predict.** You AllReduce 1 GiB on 64 H100s, and then on 100,000. Does the time grow hardly at all, a hundredfold or a thousandfold? What about an AllGather
 # > with 1 GiB of output? The pale lines mark our 90th-percentile error on that machine.
 
 
@@ -423,8 +425,8 @@ explore(
 # %% [markdown]
 # <details><summary>After you have tried</summary>
 #
-# The AllReduce's time hardly changes, because a tree's depth grows with the logarithm. With several GPUs in a node, AllGather has only the ring, and
-# 99,999 hops take over a tenth of a second however little they carry.
+# The AllReduce's time hardly changes, because a tree's depth grows with the logarithm. The AllGather's grows about a hundredfold. With several GPUs in a node it has only the ring, and
+# 99,999 hops take 150 ms however little they carry. Where a larger call is faster, the tuner has changed protocol.
 #
 # </details>
 #
@@ -439,7 +441,7 @@ nm.predict("all_reduce", GiB, mine)
 # ## Recap
 #
 # - For every call, the tuner takes the candidate with the lowest latency + N / bandwidth. Both numbers come from constants and the wiring.
-# - The crossovers move with the cluster. On many nodes, Tree wins all but the largest calls.
+# - The crossovers move with the cluster. The more nodes, the larger the calls that Tree still wins.
 # - A sweep shows latency at the top and bandwidth at the bottom.
 # - NCCL's estimate is a poor clock. In our simulator it is usually a good judge, since it needs only the order.
 # - Our times are usually closer, but no substitute for measuring.

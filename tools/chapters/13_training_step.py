@@ -210,9 +210,11 @@ def draw_curve(batch):
 explore(draw_curve, batch=Slider([1, 2, 4, 8], 2, label="Sequences per GPU"))
 
 # %% [markdown]
-# The formula has the right shape, though real buckets are unequal. As in the pipelined broadcast, more pieces overlap
+# The formula has the right shape. It is too hopeful around 16 MiB, where NCCL changes to an algorithm with a larger
+# fixed cost than our α. As in the pipelined broadcast, more pieces overlap
 # better, but each pays α. With eight sequences the backward pass hides almost anything, so small buckets stop hurting
-# and the left of the curve goes flat. The best S depends on C, M and α, and no default can suit every job.
+# and the left of the curve goes flat. So the range of good sizes widens with C: from 128 to 256 MiB with one
+# sequence, and anything up to 512 MiB with eight.
 #
 # Our timelines treat a hidden call as free. They leave out the SMs that it takes from the backward pass
 # ([chapter 01](01_wires.ipynb)).
@@ -285,8 +287,9 @@ explore(
 )
 
 # %% [markdown]
-# Read the line marked *Time* under the picture. At 400 Gb/s the calls take a quarter less time, yet the step gains only
-# 1%, because they were already hidden. That is why your week's work made no difference.
+# Read the line marked *Time* under the picture. At 400 Gb/s the calls take a fifth less time. (It is no half, because
+# NCCL's channels cannot copy as fast as such NICs send.) Yet the step gains only 1%, because the calls were already
+# hidden. That is why your week's work made no difference.
 #
 # At 100 Gb/s the step nearly doubles, because a layer now takes longer to fetch than to use. A larger batch cures that,
 # at a price in memory: more tokens mean more computation to hide behind, but no more weights to fetch.
@@ -310,8 +313,8 @@ explore(
 #   then works on alone.
 #
 # To replay a schedule we need a price for each message. That comes from **LogGOPS**, a relative of the α-β model which
-# is named after its letters. Only L and G matter in our example. Beware of its S, which is a size in bytes and has
-# nothing to do with our number of pieces.
+# is named after its letters. We need only L, the flight time, and G, the time for each byte. The table is for
+# reference, and its S has nothing to do with our number of pieces.
 #
 # | Letter | Meaning |
 # |:--|:--|
@@ -527,7 +530,7 @@ check("choose_layout", layout)
 #
 # ZeRO 1 shards the optimiser's state, and pays for its calls only once a step. With it, a tensor degree of 2 never
 # fits, and one of 8 exposes too many calls. With a tensor degree of 4, four stages are the fewest that fit, and eight
-# only lengthen the bubble.
+# save more memory at the price of a longer bubble.
 #
 # </details>
 #

@@ -76,7 +76,7 @@ healthy_ends(
 )
 
 # %% [markdown]
-# The ceilings of the first four rows are 240, 200, 100 and 370 GB/s, and the machines reach 85 to 95% of them. The last
+# The ceilings of the first four rows are 240, 200, 100 and 370 GB/s (where NVLink gives out just before the NICs' 400), and the machines reach 85 to 95% of them. The last
 # row is well above its 370, because it need not run a ring: as [chapter 11](11_help_from_the_switch.ipynb) showed, two
 # nodes flatter a network. To test the network itself, set `NCCL_ALGO=Ring` for that one run.
 #
@@ -205,7 +205,7 @@ nm.read(after).explain()
 # Why ask for a table of many sizes, when one number showed that Tuesday was slow? Because the small end of the table
 # measures latency and the large end bandwidth, and a fault may damage either.
 #
-# Here are six faults on Monday's machine. Three are in the network: sockets, no GDR, and slow NICs. One caps the pool
+# Here are six faults on Monday's machine. Three are in the network: sockets, no GDR, and NICs at a quarter of their speed. One caps the pool
 # at two channels. The last two force one of [chapter 05](05_protocols.ipynb)'s protocols, LL or Simple.
 #
 # > **Predict.** Which of the six leave 1 KiB untouched? Is there one that a benchmark of 1 GiB alone would miss?
@@ -225,7 +225,7 @@ explore(draw_fault, fault=Choice(FAULTS, label="Fault"))
 # <details><summary>When you have tried all six</summary>
 #
 # Sockets hurt everywhere, since they add work to each message and to each byte. Forcing Simple hurts up to about 16 MiB, and would pass a test at 1 GiB with full marks. The other
-# four all narrow the pipe: they hardly touch the small end, and show at the large one. "No GDR" and "slow NICs" end at almost the same place, but
+# four all narrow the pipe: they hardly touch 1 KiB, and show at the large end. (Two channels also have a spike at 64 KiB, the last size under LL.) "No GDR" and "slow NICs" end at almost the same place, but
 # the first has a hump on the way, where NCCL can no longer use LL128.
 #
 # </details>
@@ -244,7 +244,7 @@ explore(draw_fault, fault=Choice(FAULTS, label="Fault"))
 # | 2. `via`, between nodes | `NET/IB/…/GDRDMA` | `"sockets"` or `"no gdr"` |
 # | 3. `via`, inside a node | `P2P/…` | `"no p2p"` |
 # | 4. `… coll channels`, the size of the pool | 24 on one node, 16 on several | `"few channels"` |
-# | 5. `… Bytes -> Algo … proto …`, the tuner's choice | LL for small calls, Simple for large | `"forced protocol"` |
+# | 5. `… Bytes -> Algo … proto …`, the tuner's choice | LL for small calls, then LL128, and Simple for large | `"forced protocol"` |
 #
 # The order matters, because each decision feeds the next. NCCL finds the paths first, and then builds as many channels
 # as those paths can fill. So **name the first of rows 2 to 5 that is wrong**, wherever its line stands in the log. The
@@ -286,7 +286,7 @@ display(*map(second_opinion, "ABC"))
 
 # %% [markdown]
 # `explain()` puts the two texts together: its alarm says that the table is slow, and names the suspect in the log. (It
-# gives the machine the benefit of the doubt, and quotes the best of the last three rows.) But
+# gives the machine the benefit of the doubt, and quotes whichever large row comes nearest to its prediction.) But
 # a log does not say what wires the machine has, so some findings stay open questions. You know the machine, and it is
 # for you to settle them.
 #
@@ -295,7 +295,7 @@ display(*map(second_opinion, "ABC"))
 # All three have too few channels, but only in A is that the cause. Its connections are all P2P, so somebody has capped the pool, perhaps to leave more of the GPU for
 # computing. Look for `NCCL_MAX_NCHANNELS` in the script, and in `/etc/nccl.conf`.
 #
-# B's NET lines stop short of `GDRDMA`. After a reinstallation, the usual reason is that the Linux module `nvidia-peermem` is not loaded. Losing GDR costs nearly the full factor of four here,
+# B's NET lines stop short of `GDRDMA`. After a reinstallation, the usual reason is that the Linux module `nvidia-peermem` is not loaded. Losing GDR costs nearly the full factor of four at 1 GiB,
 # since on four nodes a tree no longer spares the network.
 #
 # C goes through host memory with its NVLinks idle. The forum's advice was `NCCL_P2P_DISABLE=1`. That is a fine

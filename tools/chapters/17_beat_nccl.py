@@ -316,7 +316,7 @@ Table(
 # one buffer, and the well-connected GPUs do the rest. With the bytes shared out to suit the wires, Blink is a little
 # over 1.6 times as fast as NCCL's choice. **The ring is not always optimal, even for large buffers.**
 #
-# Blink loses at the three smaller sizes, where latency counts and NCCL can use LL or LL128.
+# At the three smaller sizes Blink loses to NCCL at its best, because latency counts there and NCCL can use LL or LL128.
 #
 # Now look at the table's middle row. Forced to use its own Tree, NCCL takes less than a tenth longer than Blink.
 # Setting `NCCL_ALGO` would have brought most of our victory. Before you believe that anything beats NCCL, ask what NCCL
@@ -424,7 +424,8 @@ rivals = {
 medal_table(rivals)
 
 # %% [markdown]
-# Neither earns a medal as it stands. Count their hops: which could you do without?
+# Neither earns a medal as it stands. For bronze and silver, count their hops: which could you do without? For gold,
+# ask which wires stand idle.
 #
 # ### Exercise 5: Beat NCCL
 #

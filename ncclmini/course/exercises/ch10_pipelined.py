@@ -267,8 +267,8 @@ EXERCISES = [
         _judge_staggered,
         hints=[
             "Let the way up run ahead: in turn i, send piece i up and take the total of piece i - lead.",
-            "A parent cannot send piece i up until its children have. With equal leads, they are still "
-            "waiting for the total that it has only just passed down.",
+            "A parent cannot send piece i up until its children have. With equal leads, a child sends its "
+            "next piece only after the parent has passed a total down, so the parent waits in every turn.",
             "The lead must grow with depth(rank). The loop then needs 32 + lead turns, of which the first "
             "only send and the last only receive.",
         ],

@@ -111,9 +111,10 @@ def _judge_layout(answer: Any) -> str:
         )
     target_us = TIME_ALLOWANCE * large_step(**BEST_LAYOUT).time_us  # type: ignore[arg-type]
     if step.time_us > target_us:
+        repeats = step.sharding in ("zero2", "fsdp")
         advice = (
             "It repeats its data-parallel calls for every micro-batch."
-            if step.sharding in ("zero2", "fsdp")
+            if repeats and large_step(**answer | {"sharding": "zero1"}).time_us < 0.99 * step.time_us
             else f"It loses {format_time(step.bubble_us)} to the bubble and {format_time(step.exposed_us)} to calls."
         )
         raise NotYet(

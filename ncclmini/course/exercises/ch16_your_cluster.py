@@ -95,7 +95,7 @@ _NO_NETWORK = "This job is on one node. Does it use the network at all?"
 _FIRST_CASES = {
     "A": _verdict(
         "few channels",
-        "The large end is ten times too slow. Compare the log's first lines with a healthy log's.",
+        "The large end is ten times too slow. Go down the checklist, and do not skip row 4.",
         sockets=_NO_NETWORK,
         no_gdr=_NO_NETWORK,
         no_p2p="What follows `via`?",

@@ -260,7 +260,8 @@ EXERCISES = [
             "sends it their share of that piece, and it sends the total to all: two hops, whatever k is. "
             "Silver: do the same inside each node, with 8 pieces. In the middle, swap your node's sum of your piece "
             "with the GPU that has your place in the other node, so that only an eighth crosses each NIC.",
-            "Gold: at 8 MiB, bytes matter. Pass pieces round a ring inside the node, where one primitive both "
+            "Gold: you cannot send fewer bytes, so keep the wires busy, even at the price of more hops. "
+            "Pass pieces round a ring inside the node, where one primitive both "
             "receives and sends. And cut the loop into two halves, so that one crosses the network while the "
             "other is still on NVLink.",
         ],

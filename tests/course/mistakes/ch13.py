@@ -76,6 +76,7 @@ MISTAKES = {
         ({"tensor": 1, "pipeline": 1, "sharding": "fsdp"}, "largest part is the activations"),
         ({"tensor": 4, "pipeline": 2, "sharding": "zero1"}, "room for the activations"),
         ({"tensor": 2, "pipeline": 1, "sharding": "fsdp"}, "every micro-batch"),
+        ({"tensor": 2, "pipeline": 8, "sharding": "zero2"}, "to the bubble"),
         ({"tensor": 8, "pipeline": 1, "sharding": "zero1"}, "it fits, but takes"),
         ({"tensor": 3, "pipeline": 1, "sharding": "ddp"}, "1, 2, 4 or 8"),
     ],
