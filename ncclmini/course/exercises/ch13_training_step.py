@@ -114,7 +114,8 @@ def _judge_layout(answer: Any) -> str:
         repeats = step.sharding in ("zero2", "fsdp")
         advice = (
             "It repeats its data-parallel calls for every micro-batch."
-            if repeats and large_step(**answer | {"sharding": "zero1"}).time_us < 0.99 * step.time_us
+            if repeats
+            and large_step(answer["tensor"], answer["pipeline"], "zero1").time_us < 0.99 * step.time_us
             else f"It loses {format_time(step.bubble_us)} to the bubble and {format_time(step.exposed_us)} to calls."
         )
         raise NotYet(
