@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from ncclmini.analysis import formulas
 from ncclmini.analysis.folding import folded_time
-from ncclmini.analysis.folding.chains import chain_time
+from ncclmini.analysis.folding.chains import overlapping_chain
 from ncclmini.analysis.folding.custom import custom_time
 from ncclmini.analysis.folding.exchanges import Exchange
 from ncclmini.analysis.folding.itineraries import Itineraries
@@ -131,7 +131,7 @@ def timing_with(
     else:
         plan = plan_call(planner, call)
         if costs and overlaps(planner, plan):
-            time_ps, chain = chain_time(itineraries, plan)
+            time_ps, chain = overlapping_chain(itineraries, plan)
         else:
             time_ps = folded_time(itineraries, plan)
         time_us, items = time_ps / PS_PER_US, plan.channels

@@ -19,7 +19,7 @@ def folded_time(itineraries: Itineraries, plan: Plan) -> float:
     """The picoseconds from when the blocks of a collective start until the last one ends."""
     match plan.algorithm:
         case "Ring" if plan.call.collective in ROOTED:
-            return chain_time(itineraries, plan)[0]
+            return chain_time(itineraries, plan)
         case "Ring" | "Tree" if needs_no_folding(itineraries, plan):
             return unfolded_time(itineraries, plan)
         case "Ring":

@@ -19,22 +19,31 @@ FEWEST_RANKS = 16  # channels that set out together drift apart, and then get in
 EVERY_CHANNEL_MOVES = 600  # up to so many, no channel has to stand for another
 
 
-def chain_time(itineraries: Itineraries, plan: Plan) -> tuple[float, Chain]:
-    machines = itineraries.planner.cluster.nodes
-    kept = min(machines, max(FEWEST_MACHINES, round_up(FEWEST_RANKS // itineraries.gpus_per_machine, 2)))
-    fold = ChainFold(itineraries, itineraries.planner.miniature(kept), plan)
+def chain_time(itineraries: Itineraries, plan: Plan) -> float:
+    fold = ChainFold(itineraries, plan)
+    return pipeline_time(fold, CHAIN_LOOPS) + fold.time_in_skipped_machines()
+
+
+def overlapping_chain(itineraries: Itineraries, plan: Plan) -> tuple[float, Chain]:
+    """The same time, and what decides how much of it the next call can hide."""
+    fold = ChainFold(itineraries, plan)
     time = pipeline_time(fold, CHAIN_LOOPS)
     filled = max(end for script in fold.scripts for end in script.ends[:1])
     skipped = max(0, fold.full_loops - 2)  # the channels' last loops differ
     work = skipped * fold.busiest_in_a_loop() + busiest(fold.moves(one, skipped) for one in fold.scripts)
-    further = (machines - kept) * fold.delay_per_machine() if machines > kept else 0
-    return time + further, Chain(time - filled, work)
+    return time + fold.time_in_skipped_machines(), Chain(time - filled, work)
 
 
 class ChainFold(Fold):
     """The root is at another place in each ring. That tells channels apart only if all can be rehearsed."""
 
     exact_channels = 7
+
+    def __init__(self, itineraries: Itineraries, plan: Plan) -> None:
+        machines = itineraries.planner.cluster.nodes
+        kept = min(machines, max(FEWEST_MACHINES, round_up(FEWEST_RANKS // itineraries.gpus_per_machine, 2)))
+        super().__init__(itineraries, itineraries.planner.miniature(kept), plan)
+        self._skipped_machines = machines - kept
 
     @cached_property
     def symmetry(self) -> Symmetry:
@@ -51,7 +60,11 @@ class ChainFold(Fold):
         from_root = hops[start:] + hops[:start]
         return from_root[:-1] if self.plan.call.collective == "broadcast" else from_root[1:]
 
-    def delay_per_machine(self) -> float:
+    def time_in_skipped_machines(self) -> float:
+        """After the rehearsal."""
+        return self._skipped_machines * self._delay_per_machine() if self._skipped_machines else 0
+
+    def _delay_per_machine(self) -> float:
         """How long the first slice takes from machine to machine: over the last two, as odd ones may differ."""
         gpus, machines = self.itineraries.gpus_per_machine, self.small.cluster.nodes
         roots_machine = (self.plan.call.root or 0) // gpus

@@ -15,7 +15,7 @@ LONG = 128  # with so many loops, how the pipeline fills hardly matters beside i
 def pipeline_time(fold: Fold, bounds: tuple[int, int] = FEW_LOOPS) -> float:
     """Once the pipeline is full, every further loop adds the same time."""
     is_long = fold.full_loops >= LONG and not fold.is_ideal
-    loops = loops_to_rehearse(fold, min(bounds, FEW_LOOPS) if is_long else bounds)
+    loops = loops_to_rehearse(fold, FEW_LOOPS if is_long else bounds)
     time = fold.run(loops)
     if loops == fold.full_loops:
         return time

@@ -14,7 +14,7 @@ from ncclmini.hardware.link import Link
 from ncclmini.planning.heads import RANK
 from ncclmini.planning.plan import SEND_RECV
 from ncclmini.planning.planner import Planner, topology_of
-from ncclmini.protocols import ll, ll128
+from ncclmini.protocols import PROTOCOLS
 from ncclmini.settings import Settings
 from ncclmini.transports import Wiring
 from ncclmini.transports.route import Stage
@@ -33,9 +33,7 @@ class Hop:
     protocol: str | None  # None: flags take no room
 
     def wire_size(self, payload: int) -> int:
-        if self.protocol == "LL":
-            return ll.wire_size(payload)
-        return ll128.wire_size(payload) if self.protocol == "LL128" else payload
+        return PROTOCOLS[self.protocol].wire_size(payload) if self.protocol else payload
 
 
 def hop_between(
